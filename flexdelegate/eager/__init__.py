@@ -1,0 +1,1 @@
+"""The eager context, the executor, and sessions over GraphDefs."""

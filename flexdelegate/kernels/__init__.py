@@ -1,0 +1,1 @@
+"""TensorFlow's ops on NumPy, a module per family. Nothing here knows of TFLite."""

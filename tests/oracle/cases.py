@@ -1,0 +1,104 @@
+"""A case is a short program of ops. This module is shared with the TensorFlow process, so it needs only NumPy."""
+
+import base64
+from dataclasses import dataclass, field
+
+import ml_dtypes  # noqa: F401  (teaches NumPy the name bfloat16)
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Ref:
+    """An output of an earlier step, counted flat. `ref[i]` is another output of that step."""
+
+    step: int
+    output: int = 0
+
+    def __getitem__(self, output):
+        return Ref(self.step, output)
+
+    __iter__ = None
+
+
+@dataclass
+class Case:
+    """Steps, each (op, inputs, attrs). Every output that is neither a resource nor a variant is compared."""
+
+    op: str
+    steps: list = field(default_factory=list)
+    tolerance: float | None = None
+    """Relative and absolute, for floats; None takes it from the dtype."""
+    beyond_tensorflow: bool = False
+    """TensorFlow's CPU kernel refuses this valid case, so its error does not oblige us to refuse."""
+    unchecked: list = field(default_factory=list)
+    """Refs whose values the op's definition leaves open. Their dtypes still count."""
+    want: list | None = None
+    """TensorFlow's outputs for each step (None for a handle), or None if it raised."""
+    error: str = ""
+
+    def run(self, op, /, *inputs, **attrs):
+        """Add a step. Inputs are arrays, NumPy scalars, bytes or refs; a list argument is a list of them."""
+        self.steps.append([op, [_tensor(value) for value in inputs], {k: _attr(v) for k, v in attrs.items()}])
+        return Ref(len(self.steps) - 1)
+
+    def execute(self, run_op):
+        """Each step's flat outputs, where `run_op(op, inputs, attrs)` runs one."""
+        results = []
+
+        def resolve(value):
+            if isinstance(value, list):
+                return [resolve(item) for item in value]
+            return results[value.step][value.output] if isinstance(value, Ref) else value
+
+        for op, inputs, attrs in self.steps:
+            results.append(run_op(op, resolve(inputs), attrs))
+        return results
+
+
+def _tensor(value):
+    if isinstance(value, list):
+        return [_tensor(item) for item in value]
+    if isinstance(value, Ref):
+        return value
+    if isinstance(value, bytes):
+        return np.array(value, object)
+    assert isinstance(value, np.ndarray | np.generic), f"give {value!r} a dtype"
+    return np.array(value, object if value.dtype.kind == "S" else value.dtype)
+
+
+def _attr(value):
+    if isinstance(value, list | tuple):
+        return [_attr(item) for item in value]
+    if isinstance(value, np.dtype | type):
+        return "string" if np.dtype(value).kind in "OS" else np.dtype(value).name
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def to_json(value):
+    """The `default` hook of json.dumps."""
+    if isinstance(value, Case):
+        return {"case": vars(value)}
+    if isinstance(value, Ref):
+        return {"ref": [value.step, value.output]}
+    if isinstance(value, bytes):
+        return {"bytes": value.decode("latin-1")}
+    data = value.ravel().tolist() if value.dtype.hasobject else base64.b64encode(value.tobytes()).decode()
+    return {"array": [value.dtype.name, value.shape, data]}
+
+
+def from_json(entry):
+    """The `object_hook` of json.loads."""
+    match entry:
+        case {"case": fields}:
+            return Case(**fields)
+        case {"ref": ref}:
+            return Ref(*ref)
+        case {"bytes": text}:
+            return text.encode("latin-1")
+        case {"array": ["object", shape, items]}:
+            array = np.array(items, object).reshape(shape)
+            array.flags.writeable = False
+            return array
+        case {"array": [dtype, shape, data]}:
+            return np.frombuffer(base64.b64decode(data), dtype).reshape(shape)
+    return entry

@@ -1,0 +1,64 @@
+"""Runs in TensorFlow's environment: answers each case on standard input with eager TensorFlow's result."""
+
+import json
+import os
+import sys
+
+import numpy as np
+import tensorflow as tf
+from cases import from_json, to_json
+from tensorflow.python.eager import context
+from tensorflow.python.framework import op_def_registry
+
+
+def run_op(op, inputs, attrs):
+    definition = op_def_registry.get(op)
+    function = getattr(tf.raw_ops, op)
+    arguments = dict(attrs)
+    for attr in definition.attr:
+        if attr.name in attrs and attr.type in ("type", "list(type)"):
+            value = attrs[attr.name]
+            arguments[attr.name] = [*map(tf.as_dtype, value)] if isinstance(value, list) else tf.as_dtype(value)
+    for arg, value in zip(definition.input_arg, inputs, strict=True):
+        # An explicit type attribute marks plain integers as quantized.
+        dtype = tf.as_dtype(arg.type) if arg.type else arguments.get(arg.type_attr)
+        items = [as_tensor(item, dtype) for item in (value if isinstance(value, list) else [value])]
+        name = arg.name + "_" * (arg.name in ("lambda", "in", "global", "from"))
+        arguments[name] = items if isinstance(value, list) else items[0]
+    for arg in definition.input_arg:
+        for implied in (arg.type_attr, arg.number_attr, arg.type_list_attr):
+            arguments.pop(implied, None)
+    return [output for output in tf.nest.flatten(function(**arguments)) if output is not None]
+
+
+def as_tensor(value, dtype):
+    if tf.is_tensor(value):
+        return value
+    if dtype is not None and dtype.is_quantized:
+        return tf.bitcast(tf.constant(value), dtype)
+    return tf.constant(value, tf.string if value.dtype.hasobject else None)
+
+
+def as_array(tensor):
+    if tensor.dtype in (tf.resource, tf.variant):
+        return None
+    if tensor.dtype.is_quantized:
+        tensor = tf.bitcast(tensor, tf.as_dtype(tensor.dtype.name[1:]))
+    return np.asarray(tensor.numpy(), object if tensor.dtype == tf.string else None)
+
+
+def main():
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # Ops such as PrintV2 write to standard output.
+    for line in sys.stdin:
+        case = json.loads(line, object_hook=from_json)
+        if any(op_def_registry.get(op).is_stateful for op, _, _ in case.steps):
+            context._reset_context()  # Named resources and the counters of seeded ops start afresh.
+        try:
+            case.want = [[as_array(tensor) for tensor in outputs] for outputs in case.execute(run_op)]
+        except Exception as error:
+            case.error = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+        print(json.dumps(case, default=to_json), file=answers, flush=True)
+
+
+main()
