@@ -1,0 +1,1 @@
+"""tf.data: datasets, optionals and RemoteCall."""

@@ -1,0 +1,1 @@
+"""Ops that touch files: checkpoints in both of TensorFlow's formats, and whole files."""

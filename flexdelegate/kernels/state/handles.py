@@ -1,0 +1,30 @@
+"""Checks on the resource or variant that an op was handed."""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+import numpy as np
+
+from flexdelegate.errors import InvalidArgumentError
+from flexdelegate.kernels.values import Opaque, Value, dtype_of
+from flexdelegate.protos.dtypes import DType
+
+H = TypeVar("H", bound=Opaque)
+
+
+def held(handle: Value, kind: type[H]) -> H:
+    """The object behind a handle, which must be of this kind."""
+    if isinstance(handle, kind):
+        return handle
+    if isinstance(handle, np.ndarray) and handle.size == 1 and isinstance(item := handle.item(), kind):
+        return item
+    found = type(handle).__name__ if isinstance(handle, Opaque) else f"{dtype_of(handle)} tensor"
+    hint = "; a builtin TFLite resource can be passed on by Flex ops, but not used" * (kind.kind is DType.RESOURCE)
+    raise InvalidArgumentError(f"expected a handle to a {kind.__name__}, but got a {found}{hint}")
+
+
+def require_dtype(stored: DType, asked: DType, holder: str) -> None:
+    """A quantized type counts as its plain integers, which is all that an array shows of it."""
+    if stored is not asked and (stored.dtype.hasobject or stored.dtype != asked.dtype):
+        raise InvalidArgumentError(f"{holder} holds {stored}, but the op has dtype {asked}")
