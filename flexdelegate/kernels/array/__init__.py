@@ -1,0 +1,1 @@
+"""Ops that move, pick or order elements without computing new ones."""
