@@ -1,0 +1,1 @@
+"""Arithmetic, reductions, segments, linear algebra and Fourier transforms."""

@@ -1,0 +1,131 @@
+"""Activations, softmax and cross-entropy, and the gradient ops of elementwise functions."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from flexdelegate.errors import InvalidArgumentError
+from flexdelegate.kernels.math.reductions import reduce
+from flexdelegate.kernels.math.rows import Function, register, require_same_shape, rounded
+from flexdelegate.kernels.registry import kernel
+from flexdelegate.kernels.shape_rules import SAME, given
+from flexdelegate.kernels.values import Array, require_rank, widened
+
+_SELU_SCALE = 1.0507009873554805
+_SELU_SCALE_ALPHA = 1.7580993408473768
+
+
+def _along_rows(ufunc: np.ufunc, x: Array) -> Array:
+    if not x.ndim:
+        raise InvalidArgumentError("logits must have rank 1 or more, not be a scalar")
+    return reduce(ufunc, x, (x.ndim - 1,), True)
+
+
+def _shifted(logits: Array) -> Array:
+    return logits - _along_rows(np.maximum, logits)
+
+
+def _softmax(logits: Array) -> Array:
+    out = _shifted(logits)
+    np.exp(out, out)
+    out /= _along_rows(np.add, out)
+    return out
+
+
+def _log_softmax(logits: Array) -> Array:
+    out = _shifted(logits)
+    out -= np.log(_along_rows(np.add, np.exp(out)))
+    return out
+
+
+def _negative_branch(x: Array) -> Array:
+    """exp(x) - 1 below zero and 0 above. Adding the branches is faster than choosing between them."""
+    return np.exp(np.minimum(x, 0)) - 1
+
+
+def _relu(x: Array) -> Array:
+    return np.maximum(x, x.dtype.type(0))
+
+
+register(
+    rounded,
+    SAME,
+    {
+        "Relu": _relu,
+        "Relu6": lambda x: np.minimum(_relu(x), x.dtype.type(6)),
+        "Elu": lambda x: _relu(x) + _negative_branch(x),
+        "Selu": lambda x: _SELU_SCALE * _relu(x) + _SELU_SCALE_ALPHA * _negative_branch(x),
+        "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+        "Softplus": lambda x: _relu(x) + np.log1p(np.exp(-np.abs(x))),
+        "Softsign": lambda x: x / (1 + np.abs(x)),
+        "Softmax": _softmax,
+        "LogSoftmax": _log_softmax,
+    },
+)
+
+
+def _gradient(function: Function) -> Function:
+    formula = rounded(function)
+
+    def run(a: Array, b: Array) -> Array:
+        require_same_shape(a, b)
+        return formula(a, b)
+
+    return run
+
+
+# dy is the incoming gradient, x the input of the forward op and y its output.
+register(
+    _gradient,
+    SAME,
+    {
+        "ReluGrad": lambda dy, x: dy * (x > 0),
+        "Relu6Grad": lambda dy, x: dy * ((x > 0) & (x < 6)),
+        "EluGrad": lambda dy, y: dy * (np.fmin(y, 0) + 1),
+        "SeluGrad": lambda dy, y: dy * np.where(y < 0, y + _SELU_SCALE_ALPHA, _SELU_SCALE),
+        "SoftplusGrad": lambda dy, x: dy / (1 + np.exp(-x)),
+        "SoftsignGrad": lambda dy, x: dy / np.square(1 + np.abs(x)),
+        "SigmoidGrad": lambda y, dy: dy * (y * (1 - y)).conj(),
+        "TanhGrad": lambda y, dy: dy * (1 - y * y).conj(),
+        "SqrtGrad": lambda y, dy: 0.5 * dy / y.conj(),
+        "RsqrtGrad": lambda y, dy: -0.5 * (dy * y.conj()) * (y * y).conj(),
+        "ReciprocalGrad InvGrad": lambda y, dy: -dy * (y * y).conj(),
+    },
+)
+
+
+@kernel("LeakyRelu", shape=SAME)
+def leaky_relu(x: Array, *, alpha: float) -> Array:
+    scaled = x * x.dtype.type(alpha)
+    return np.maximum(x, scaled) if 0 < alpha <= 1 else np.where(x > 0, x, scaled)
+
+
+@kernel("LeakyReluGrad", shape=SAME)
+def leaky_relu_grad(dy: Array, x: Array, *, alpha: float) -> Array:
+    require_same_shape(dy, x)
+    return np.where(x > 0, dy, dy * dy.dtype.type(alpha))
+
+
+@kernel("SoftmaxCrossEntropyWithLogits", shape=given())
+def softmax_cross_entropy(logits: Array, labels: Array) -> tuple[Array, Array]:
+    dtype = logits.dtype
+    if logits.shape != labels.shape:
+        logits, labels = np.broadcast_arrays(logits, labels)
+    require_rank(logits, 2, "logits, broadcast with labels,")
+    log_p, labels = _log_softmax(widened(logits)), widened(labels)
+    loss = -reduce(np.add, labels * log_p, (1,), False)
+    return loss.astype(dtype, copy=False), (np.exp(log_p) - labels).astype(dtype, copy=False)
+
+
+@kernel("SparseSoftmaxCrossEntropyWithLogits", shape=given())
+def sparse_softmax_cross_entropy(logits: Array, labels: Array) -> tuple[Array, Array]:
+    require_rank(logits, 2, "logits")
+    batch, classes = logits.shape
+    if labels.shape != (batch,) or not classes:
+        raise InvalidArgumentError(f"labels of shape {list(labels.shape)} do not fit logits {list(logits.shape)}")
+    if batch and (labels.min() < 0 or labels.max() >= classes):
+        raise InvalidArgumentError(f"labels from {labels.min()} to {labels.max()} are not all in [0, {classes})")
+    log_p, chosen = _log_softmax(widened(logits)), (np.arange(batch), labels)
+    backprop = np.exp(log_p)
+    backprop[chosen] -= 1
+    return (-log_p[chosen]).astype(logits.dtype, copy=False), backprop.astype(logits.dtype, copy=False)

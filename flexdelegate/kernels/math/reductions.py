@@ -1,0 +1,119 @@
+"""Reductions and scans along axes."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from flexdelegate.errors import InvalidArgumentError
+from flexdelegate.kernels.math.elementwise import truncating_divide
+from flexdelegate.kernels.math.rows import Function
+from flexdelegate.kernels.registry import kernel
+from flexdelegate.kernels.shape_rules import SAME, given
+from flexdelegate.kernels.values import Array, normalize_axis, require_rank, widened
+from flexdelegate.protos.dtypes import DType
+
+_SHORT_ROW = 24
+_MANY_ROWS = 128
+
+
+def identity_of(ufunc: np.ufunc, dtype: np.dtype[Any]) -> Any:
+    """What reducing no elements gives."""
+    if ufunc.identity is not None:
+        return ufunc.identity
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min if ufunc is np.maximum else np.iinfo(dtype).max
+    return -np.inf if ufunc is np.maximum else np.inf
+
+
+def reduce(ufunc: np.ufunc, x: Array, axes: tuple[int, ...], keep_dims: bool) -> Array:
+    """Reduce over non-negative axes. Integers wrap around, where NumPy would widen them."""
+    if not x.size:
+        return ufunc.reduce(x, axes, x.dtype.type, None, keep_dims, identity_of(ufunc, x.dtype))
+    if axes == (x.ndim - 1,) and x.shape[-1] <= _SHORT_ROW and x.size >= _MANY_ROWS * x.shape[-1]:
+        # NumPy starts its inner loop anew for each row, so make the long side the inner one.
+        columns = np.ascontiguousarray(x.reshape(-1, x.shape[-1]).T)
+        return ufunc.reduce(columns, 0, x.dtype.type).reshape(x.shape[:-1] + (1,) * keep_dims)
+    return ufunc.reduce(x, axes, x.dtype.type, None, keep_dims)
+
+
+def divide_by_count(total: Array, count: Array | int) -> Array:
+    """A mean from its sum. Integers are rounded toward zero."""
+    divisor = np.asarray(count).astype(total.dtype)
+    return truncating_divide(total, divisor) if total.dtype.kind in "iu" else total / divisor
+
+
+def _mean(x: Array, axes: tuple[int, ...], keep_dims: bool) -> Array:
+    if x.dtype.kind in "iu":
+        x = x.astype(f"{x.dtype.kind}8", copy=False)
+    return divide_by_count(reduce(np.add, x, axes, keep_dims), math.prod([x.shape[axis] for axis in axes]))
+
+
+def _euclidean_norm(x: Array, axes: tuple[int, ...], keep_dims: bool) -> Array:
+    total = reduce(np.add, x * x.conj(), axes, keep_dims)
+    return np.sqrt(total.astype(np.float64) if x.dtype.kind in "iu" else total)
+
+
+def _reduction(function: Function, x: Array, axes: Array, *, keep_dims: bool) -> Array:
+    rank = x.ndim
+    dims = tuple([normalize_axis(axis, rank) for axis in axes.ravel().tolist()])
+    if len(dims) > 1 and len(set(dims)) < len(dims):
+        raise InvalidArgumentError(f"axes {axes.tolist()} name a dimension twice")
+    return function(widened(x), dims, keep_dims).astype(x.dtype, copy=False)
+
+
+for _op, _function in {
+    "Sum": partial(reduce, np.add),
+    "Prod": partial(reduce, np.multiply),
+    "Max": partial(reduce, np.maximum),
+    "Min": partial(reduce, np.minimum),
+    "All": partial(reduce, np.logical_and),
+    "Any": partial(reduce, np.logical_or),
+    "Mean": _mean,
+    "EuclideanNorm": _euclidean_norm,
+}.items():
+    kernel(_op, shape=given("axes"))(partial(_reduction, _function))
+
+
+@kernel("L2Loss", shape=given())
+def l2_loss(x: Array) -> Array:
+    flat = widened(x).ravel()
+    return (flat.dot(flat) / 2).astype(x.dtype)
+
+
+def _arg_extreme(find: Function, worst: float, x: Array, axis: Array, *, output_type: DType) -> Array:
+    require_rank(axis, 0, "dimension")
+    dim = normalize_axis(axis.item(), x.ndim)
+    if not x.shape[dim]:
+        raise InvalidArgumentError(f"axis {dim} of shape {list(x.shape)} is empty")
+    x = widened(x)
+    # NumPy picks a NaN; TensorFlow passes over it. A sum of squares is the cheapest test for one.
+    if x.dtype.kind == "f" and math.isnan(np.vdot(x, x)):
+        x = np.where(np.isnan(x), worst, x)
+    return find(x, dim).astype(output_type.dtype, copy=False)
+
+
+kernel("ArgMax", shape=given("axis"))(partial(_arg_extreme, np.ndarray.argmax, -np.inf))
+kernel("ArgMin", shape=given("axis"))(partial(_arg_extreme, np.ndarray.argmin, np.inf))
+
+
+def _scan(ufunc: np.ufunc, x: Array, axis: Array, *, exclusive: bool, reverse: bool) -> Array:
+    require_rank(axis, 0, "axis")
+    dim = normalize_axis(axis.item(), x.ndim)
+    wide = widened(x)
+    out = np.empty(x.shape, wide.dtype)
+    source, target = wide.swapaxes(0, dim), out.swapaxes(0, dim)
+    if reverse:
+        source, target = source[::-1], target[::-1]
+    if exclusive:
+        target[:1] = ufunc.identity
+        source, target = source[:-1], target[1:]
+    ufunc.accumulate(source, 0, wide.dtype.type, target)
+    return out.astype(x.dtype, copy=False)
+
+
+for _op, _ufunc in {"Cumsum": np.add, "Cumprod": np.multiply, "CumulativeLogsumexp": np.logaddexp}.items():
+    kernel(_op, shape=SAME)(partial(_scan, _ufunc))
