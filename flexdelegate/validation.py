@@ -1,0 +1,43 @@
+"""What a model must satisfy before a runtime or a rewrite follows its references."""
+
+from __future__ import annotations
+
+from graphlib import CycleError, TopologicalSorter
+
+from flexdelegate import flex_ops, limits
+from flexdelegate.errors import ModelError
+from subgraphs import FormatError, Model, Subgraph
+
+
+def check_model(model: Model) -> None:
+    try:
+        calls = flex_ops.callees(model)
+        order = list(TopologicalSorter(calls).static_order())
+    except ModelError as error:
+        raise FormatError(str(error)) from None
+    except CycleError as error:
+        # The runtime would recurse until the stack overflows.
+        raise FormatError(f"subgraph {error.args[1][0].name!r} calls itself") from None
+    depth: dict[Subgraph, int] = {}
+    for graph in order:
+        depth[graph] = 1 + max((depth[callee] for callee in calls[graph]), default=0)
+        if depth[graph] > limits.MAX_NESTING:
+            raise FormatError(f"its loops and functions nest deeper than limits.MAX_NESTING ({limits.MAX_NESTING})")
+        _check_dataflow(graph)
+
+
+def _check_dataflow(graph: Subgraph) -> None:
+    written = set(graph.inputs)
+    for op in graph.ops:
+        for tensor in op.inputs:
+            if tensor is None and op.is_flex:
+                raise FormatError(f"it is damaged: an input of {op.name} is left out")
+            if tensor is not None and tensor not in written and tensor.data is None and not tensor.is_variable:
+                raise FormatError(f"it is damaged: {op.name} reads tensor {tensor.name!r}, which nothing has written")
+        for tensor in op.outputs:
+            if tensor in written or tensor.data is not None:
+                raise FormatError(f"it is damaged: {op.name} overwrites tensor {tensor.name!r}")
+            written.add(tensor)
+    for tensor in graph.outputs:
+        if tensor not in written and tensor.data is None and not tensor.is_variable:
+            raise FormatError(f"it is damaged: nothing writes the output {tensor.name!r}")

@@ -1,0 +1,195 @@
+"""From objects to a .tflite file. The same model always gives the same bytes."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+import flatbuffers
+
+from subgraphs import schema
+from subgraphs.graph import Operator, Subgraph, Tensor
+from subgraphs.model import Model, Signature
+from subgraphs.tables import Buffer, Offset
+
+# A FlatBuffer ends at 2 GiB. Past this, weights follow it in the file.
+MAX_INLINE_BYTES = (2 << 30) - (128 << 20)
+_ALIGNMENT = 16
+_LOWEST_VERSION = {"BROADCAST_TO": 2}
+
+
+def write_model(model: Model) -> bytes:
+    writer = _Writer(model, None)
+    if sum(map(len, writer.weights)) <= MAX_INLINE_BYTES:
+        chunks = writer.chunks()
+    else:
+        # The FlatBuffer's size does not depend on the offsets in it, so a first pass tells where the weights start.
+        chunks = _Writer(model, sum(map(len, _Writer(model, 0).chunks()))).chunks()
+        for data in writer.weights:
+            chunks += [data, bytes(-len(data) % _ALIGNMENT)]
+    if model.files:
+        chunks.append(_archive(model.files, sum(map(len, chunks))))
+    return b"".join(chunks)
+
+
+class _Writer:
+    def __init__(self, model: Model, weights_start: int | None) -> None:
+        self.model, self.weights_start = model, weights_start
+        self.out = Buffer()
+        self.graph_numbers = {graph: number for number, graph in enumerate(model.subgraphs)}
+        self.tensor_numbers = {graph: _number_tensors(graph) for graph in model.subgraphs}
+        self.codes: dict[tuple[str, bool, int], int] = {}
+        self.embedded: dict[Any, Offset] = {}
+        # Tensors that share one view of their data share one buffer.
+        views = {id(t.data): t.data for tensors in self.tensor_numbers.values() for t in tensors if t.data}
+        self.weights = list(views.values())
+        self.buffer_numbers = {key: number for number, key in enumerate(views, 1)}
+
+    def chunks(self) -> list[Any]:
+        model, out = self.model, self.out
+        buffers = [out.table(), *self._weight_buffers()]
+        entries = []
+        for name, value in self._metadata().items():
+            entries.append(out.table(out.text(name), len(buffers)))
+            buffers.append(out.table(out.bytes(value, _ALIGNMENT)))
+        graphs = out.tables([self._subgraph(graph) for graph in model.subgraphs])
+        signatures = out.tables([self._signature(*item) for item in model.signatures.items()])
+        codes = out.tables([self._code(*code) for code in self.codes])
+        description = out.text(model.description)
+        root = out.table(3, codes, graphs, description, out.tables(buffers), None, out.tables(entries), signatures)
+        return out.finish(root, b"TFL3")
+
+    def _weight_buffers(self) -> list[Offset]:
+        out, start = self.out, self.weights_start
+        if start is None:
+            return [out.table(out.bytes(data, _ALIGNMENT)) for data in self.weights]
+        tables = []
+        for data in self.weights:
+            tables.append(out.wide_table(None, start, len(data)))
+            start += len(data) + -len(data) % _ALIGNMENT
+        return tables
+
+    def _metadata(self) -> dict[str, bytes]:
+        metadata = {name: value for name, value in self.model.metadata.items() if name != schema.BUFFER_LOCATION}
+        if self.model.ops_as_read != [graph.ops for graph in self.model.subgraphs]:
+            # Without it the runtime keeps all ops with side effects in file order, which is the safe order.
+            metadata.pop(schema.CONTROL_DEPENDENCIES, None)
+        if self.weights_start is not None:
+            metadata[schema.BUFFER_LOCATION] = b"outside flatbuffers"
+        return metadata
+
+    def _code(self, name: str, is_custom: bool, version: int) -> Offset:
+        if not is_custom and name not in schema.OP_NUMBERS:
+            raise ValueError(f"{name} is not a builtin op; a custom op needs custom_options")
+        number = schema.CUSTOM if is_custom else schema.OP_NUMBERS[name]
+        return self.out.table(min(number, 127), self.out.text(name) if is_custom else None, version, number)
+
+    def _signature(self, key: str, signature: Signature) -> Offset:
+        out, numbers = self.out, self.tensor_numbers[signature.subgraph]
+        inputs, outputs = (
+            out.tables([out.table(out.text(name), numbers[tensor]) for name, tensor in side.items()])
+            for side in (signature.inputs, signature.outputs)
+        )
+        return out.table(inputs, outputs, out.text(key), None, self.graph_numbers[signature.subgraph])
+
+    def _subgraph(self, graph: Subgraph) -> Offset:
+        out, numbers = self.out, self.tensor_numbers[graph]
+        tensors = [self._tensor(Tensor(shape=(0,)))] * (max(numbers.values(), default=-1) + 1)
+        for tensor, number in numbers.items():
+            tensors[number] = self._tensor(tensor)
+        ops = [self._operator(op, numbers) for op in graph.ops]
+        inputs, outputs = (out.ints(tuple([numbers[t] for t in side])) for side in (graph.inputs, graph.outputs))
+        return out.table(out.tables(tensors), inputs, outputs, out.tables(ops), out.text(graph.name))
+
+    def _tensor(self, tensor: Tensor) -> Offset:
+        out = self.out
+        signature = tuple([size if type(size) is int else -1 for size in tensor.shape or ()])
+        dynamic = -1 in signature
+        stored = tensor.placeholder_shape or (tuple(map(abs, signature)) if dynamic else signature)
+        return out.table(
+            out.ints(stored),
+            schema.TYPE_NUMBERS[tensor.dtype] or None,
+            self.buffer_numbers[id(tensor.data)] if tensor.data else None,
+            out.text(tensor.name),
+            tensor.quantization and self._object(id(tensor.quantization), tensor.quantization),
+            tensor.is_variable or None,
+            tensor.sparsity and self._object(id(tensor.sparsity), tensor.sparsity),
+            out.ints(signature) if dynamic else None,
+            tensor.shape is not None or None,
+            out.tables([self._object(id(v), v) for v in tensor.variant_tensors]) if tensor.variant_tensors else None,
+        )
+
+    def _object(self, key: Any, value: Any) -> Offset:
+        if key not in self.embedded:
+            builder = flatbuffers.Builder(64)
+            builder.Finish(value.Pack(builder))
+            self.embedded[key] = self.out.embed(builder.Output())
+        return self.embedded[key]
+
+    def _options(self, op: Operator, table: str) -> Offset:
+        key = (table, *[(name, tuple(value) if type(value) is list else value) for name, value in op.options.items()])
+        if key in self.embedded:
+            return self.embedded[key]
+        options = schema.object_class(table)()
+        for name, value in op.options.items():
+            if not hasattr(options, name):
+                raise ValueError(f"{op.name} has no option {name}; it has {', '.join(vars(options)) or 'none'}")
+            if type(value) is Subgraph and value not in self.graph_numbers:
+                raise ValueError(f"{op.name} calls {value!r}, which is not in the model")
+            setattr(options, name, self.graph_numbers[value] if type(value) is Subgraph else value)
+        return self._object(key, options)
+
+    def _operator(self, op: Operator, numbers: dict[Tensor, int]) -> Offset:
+        out = self.out
+        is_custom = op.custom_options is not None
+        fields: list[int | None] = [None] * 13
+        code = (op.name, is_custom, max(op.version, _LOWEST_VERSION.get(op.name, 1)))
+        fields[0] = self.codes.setdefault(code, len(self.codes))
+        fields[1] = out.ints(tuple([-1 if tensor is None else numbers[tensor] for tensor in op.inputs]))
+        fields[2] = out.ints(tuple([numbers[tensor] for tensor in op.outputs]))
+        if is_custom:
+            fields[5] = out.bytes(op.custom_options)
+        elif table := op.options_type or schema.options_type(op.name):
+            first, second = schema.OPTIONS_NUMBERS
+            field, number = (3, first[table]) if table in first else (11, second[table])
+            fields[field : field + 2] = number, self._options(op, table)
+        elif op.options:
+            raise ValueError(f"{op.name} has no options")
+        if op.mutating_inputs:
+            fields[7] = out.bytes(bytes(op.mutating_inputs))
+        if op.intermediates:
+            fields[8] = out.ints(tuple([numbers[tensor] for tensor in op.intermediates]))
+        return out.table(*fields)
+
+
+def _number_tensors(graph: Subgraph) -> dict[Tensor, int]:
+    """Tensors keep the indices that they were read with, since programs hold on to those. New ones follow."""
+    tensors = graph.tensors()
+    kept = {tensor.index: tensor for tensor in reversed(tensors) if tensor.index is not None}
+    numbers = {tensor: index for index, tensor in sorted(kept.items())}
+    new = [tensor for tensor in tensors if tensor not in numbers]
+    return numbers | {tensor: number for number, tensor in enumerate(new, max(kept, default=-1) + 1)}
+
+
+class _Tail(io.BytesIO):
+    """The end of a file whose first `start` bytes are elsewhere. Zip offsets count from the start of the whole file."""
+
+    start = 0
+
+    def tell(self) -> int:
+        return self.start + super().tell()
+
+    def seek(self, position: int, whence: int = 0) -> int:
+        return self.start + super().seek(position - (0 if whence else self.start), whence)
+
+
+def _archive(files: dict[str, bytes], start: int) -> bytes:
+    import zipfile
+
+    tail = _Tail()
+    tail.start = start
+    # Stored, not compressed: the readers on phones map these files in place.
+    with zipfile.ZipFile(tail, "w") as archive:
+        for name, data in files.items():
+            archive.writestr(zipfile.ZipInfo(name), data)
+    return tail.getvalue()
