@@ -1,16 +1,32 @@
-"""Checks on the resource or variant that an op was handed."""
+"""Finding a resource by name, and checking the resource or variant that an op was handed."""
 
 from __future__ import annotations
 
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
 from flexdelegate.errors import InvalidArgumentError
+from flexdelegate.kernels.context import Context
 from flexdelegate.kernels.values import Opaque, Value, dtype_of
 from flexdelegate.protos.dtypes import DType
 
 H = TypeVar("H", bound=Opaque)
+
+# The shared_name with which TensorFlow asks for a new resource on each run.
+ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+
+
+def shared(
+    kind: type[H], create: Callable[[], H], container: str, name: str, context: Context, state: dict[str, Any]
+) -> H:
+    """The resource of this name. One without a name belongs to the node that makes it."""
+    if name == ANONYMOUS:
+        return create()
+    if name:
+        return context.resources.find_or_create((container, kind, name), create)
+    return state.get("resource") or state.setdefault("resource", create())
 
 
 def held(handle: Value, kind: type[H]) -> H:

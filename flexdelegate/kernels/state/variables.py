@@ -11,12 +11,9 @@ import numpy as np
 from flexdelegate.errors import InvalidArgumentError, NotFoundError
 from flexdelegate.kernels.context import Context
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.state.handles import held, require_dtype
+from flexdelegate.kernels.state.handles import ANONYMOUS, held, require_dtype
 from flexdelegate.kernels.values import Array, Resource, Value, as_value, dtype_of
 from flexdelegate.protos.dtypes import DType
-
-# The shared_name with which TensorFlow asks for a new resource on each run.
-ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
 
 class Variable(Resource):

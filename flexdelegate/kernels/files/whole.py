@@ -1,0 +1,38 @@
+"""Whole files, and the names of shards."""
+
+from __future__ import annotations
+
+from flexdelegate.kernels.context import Context
+from flexdelegate.kernels.files import disk
+from flexdelegate.kernels.registry import kernel
+from flexdelegate.kernels.shape_rules import given
+from flexdelegate.kernels.values import Array, require_rank
+
+
+def _scalars(**inputs: Array) -> tuple:
+    for name, value in inputs.items():
+        require_rank(value, 0, name)
+    return tuple(value.item() for value in inputs.values())
+
+
+@kernel("ReadFile")
+def read_file(filename: Array, *, context: Context) -> bytes:
+    with disk.reading(context.files.check(*_scalars(filename=filename))) as source:
+        return source.read(0, source.size)
+
+
+@kernel("WriteFile")
+def write_file(filename: Array, contents: Array, *, context: Context) -> None:
+    path, content = _scalars(filename=filename, contents=contents)
+    with disk.replacing(context.files.check(path), make_folders=True) as file:
+        file.write(content)
+
+
+@kernel("ShardedFilename", shape=given())
+def sharded_filename(basename: Array, shard: Array, num_shards: Array) -> bytes:
+    return b"%b-%05d-of-%05d" % _scalars(basename=basename, shard=shard, num_shards=num_shards)
+
+
+@kernel("ShardedFilespec", shape=given())
+def sharded_filespec(basename: Array, num_shards: Array) -> bytes:
+    return b"%b-?????-of-%05d" % _scalars(basename=basename, num_shards=num_shards)
