@@ -6,7 +6,7 @@ import numpy as np
 
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.math.reductions import reduce
-from flexdelegate.kernels.math.rows import Function, register, require_same_shape, rounded
+from flexdelegate.kernels.math.rows import Function, register, require_in_range, require_same_shape, rounded
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import SAME, given
 from flexdelegate.kernels.values import Array, require_rank, widened
@@ -123,8 +123,7 @@ def sparse_softmax_cross_entropy(logits: Array, labels: Array) -> tuple[Array, A
     batch, classes = logits.shape
     if labels.shape != (batch,) or not classes:
         raise InvalidArgumentError(f"labels of shape {list(labels.shape)} do not fit logits {list(logits.shape)}")
-    if batch and (labels.min() < 0 or labels.max() >= classes):
-        raise InvalidArgumentError(f"labels from {labels.min()} to {labels.max()} are not all in [0, {classes})")
+    require_in_range(labels, classes, "labels")
     log_p, chosen = _log_softmax(widened(logits)), (np.arange(batch), labels)
     backprop = np.exp(log_p)
     backprop[chosen] -= 1

@@ -13,6 +13,11 @@ from flexdelegate.kernels.values import Array, require_rank, widened
 from flexdelegate.protos.dtypes import DType
 
 
+def require_matrices(x: Array, *, square: bool = False) -> None:
+    if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
+        raise InvalidArgumentError(f"expected {'square ' * square}matrices, but the shape is {list(x.shape)}")
+
+
 def adjoint_of(x: Array) -> Array:
     return x.swapaxes(-1, -2).conj() if x.dtype.kind == "c" else x.swapaxes(-1, -2)
 
@@ -50,8 +55,8 @@ def sparse_mat_mul(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) 
 
 @kernel("BatchMatMulV2", shape=given())
 def batch_mat_mul_v2(x: Array, y: Array, *, adj_x: bool, adj_y: bool) -> Array:
-    if x.ndim < 2 or y.ndim < 2:
-        raise InvalidArgumentError(f"inputs must have rank 2 or more, not shapes {list(x.shape)} and {list(y.shape)}")
+    require_matrices(x)
+    require_matrices(y)
     return product(adjoint_of(x) if adj_x else x, adjoint_of(y) if adj_y else y)
 
 

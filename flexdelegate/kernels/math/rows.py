@@ -1,4 +1,4 @@
-"""Registering ops that are only a row of a table: a name, and a function of the inputs."""
+"""Registering ops that are only a row of a table: a name, and a function of the inputs. Also shared checks."""
 
 from __future__ import annotations
 
@@ -41,3 +41,8 @@ def rounded(function: Function) -> Function:
 def require_same_shape(first: Array, other: Array) -> None:
     if first.shape != other.shape:
         raise InvalidArgumentError(f"inputs must have one shape, not {list(first.shape)} and {list(other.shape)}")
+
+
+def require_in_range(indices: Array, size: int, name: str) -> None:
+    if indices.size and (indices.min() < 0 or indices.max() >= size):
+        raise InvalidArgumentError(f"{name} run from {indices.min()} to {indices.max()}, outside [0, {size})")

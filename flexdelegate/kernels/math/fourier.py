@@ -1,0 +1,80 @@
+"""Fourier transforms over the innermost one, two or three dimensions."""
+
+from __future__ import annotations
+
+from functools import partial
+from importlib import import_module
+
+import numpy as np
+
+from flexdelegate import limits
+from flexdelegate.errors import InvalidArgumentError
+from flexdelegate.kernels.math.rows import Function
+from flexdelegate.kernels.registry import kernel
+from flexdelegate.kernels.shape_rules import SAME, given
+from flexdelegate.kernels.values import Array
+from flexdelegate.protos.dtypes import DType
+
+# NumPy 1 transforms in double precision only. SciPy does better, but is slow to import.
+fft = import_module("scipy.fft" if np.__version__.startswith("1.") else "numpy.fft")
+
+
+def _require_dimensions(x: Array, rank: int) -> None:
+    if x.ndim < rank:
+        raise InvalidArgumentError(f"input must have rank {rank} or more, but has shape {list(x.shape)}")
+
+
+def _along(transform: Function, x: Array, axes: range) -> Array:
+    for axis in axes:
+        x = transform(x, None, axis)
+    return x
+
+
+def _complex(transform: Function, rank: int, x: Array) -> Array:
+    _require_dimensions(x, rank)
+    return _along(transform, x, range(-rank, 0)).astype(x.dtype, copy=False) if x.size else x
+
+
+def _lengths(x: Array, fft_length: Array, rank: int) -> tuple[list[int], list[int]]:
+    """The innermost dimensions of the signal, and of its spectrum."""
+    _require_dimensions(x, rank)
+    signal = fft_length.tolist()
+    if fft_length.shape != (rank,) or min(signal) < 0:
+        raise InvalidArgumentError(f"fft_length must be {rank} lengths, none negative, not {signal}")
+    return signal, [*signal[:-1], signal[-1] and signal[-1] // 2 + 1]
+
+
+def _cropped(x: Array, lengths: list[int]) -> Array:
+    sizes = x.shape[-len(lengths) :]
+    if list(sizes) == lengths:
+        return x
+    if any(0 < size < length for size, length in zip(sizes, lengths)):
+        raise InvalidArgumentError(f"input of shape {list(x.shape)} is shorter than the {lengths} that are needed")
+    return x[(..., *map(slice, lengths))]
+
+
+def _zeros(x: Array, lengths: list[int], dtype: DType) -> Array:
+    return np.zeros(limits.checked_shape((*x.shape[: -len(lengths)], *lengths), dtype.dtype.itemsize), dtype.dtype)
+
+
+def _forward_real(rank: int, x: Array, fft_length: Array, *, Tcomplex: DType) -> Array:
+    signal, spectrum = _lengths(x, fft_length, rank)
+    x = _cropped(x, signal)
+    if not x.size:
+        return _zeros(x, spectrum, Tcomplex)
+    return _along(fft.fft, fft.rfft(x), range(-rank, -1)).astype(Tcomplex.dtype, copy=False)
+
+
+def _inverse_real(rank: int, x: Array, fft_length: Array, *, Treal: DType) -> Array:
+    signal, spectrum = _lengths(x, fft_length, rank)
+    x = _cropped(x, spectrum)
+    if not x.size:
+        return _zeros(x, signal, Treal)
+    return fft.irfft(_along(fft.ifft, x, range(-rank, -1)), signal[-1]).astype(Treal.dtype, copy=False)
+
+
+for _rank, _suffix in ((1, ""), (2, "2D"), (3, "3D")):
+    kernel(f"FFT{_suffix}", f"BatchFFT{_suffix}", shape=SAME)(partial(_complex, fft.fft, _rank))
+    kernel(f"IFFT{_suffix}", f"BatchIFFT{_suffix}", shape=SAME)(partial(_complex, fft.ifft, _rank))
+    kernel(f"RFFT{_suffix}", shape=given("fft_length"))(partial(_forward_real, _rank))
+    kernel(f"IRFFT{_suffix}", shape=given("fft_length"))(partial(_inverse_real, _rank))
