@@ -1,0 +1,1 @@
+"""Kernels for images: resizing, cropping, colour, codecs and detection."""
