@@ -15,7 +15,7 @@ from tensorflow.python.client import pywrap_tf_session
 
 TABLE = Path(__file__).parent.parent / "flexdelegate" / "protos" / "op_defs.tsv"
 # Ops for accelerators, clusters and compilers, which no portable model holds.
-ELSEWHERE = re.compile(r"^_|TPU|Xla|XRT|Collective|Nccl|Cudnn|BoostedTrees|^Experimental|DTensor|SparseCore|^Tf[A-Z]")
+ELSEWHERE = re.compile(r"^_|TPU|Xla|XRT|Collective|Nccl|Cudnn|BoostedTrees|^Experimental|DTensor|SparseCore")
 FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}
 
 

@@ -37,7 +37,7 @@ class _Writer:
         self.model, self.weights_start = model, weights_start
         self.out = Buffer()
         self.graph_numbers = {graph: number for number, graph in enumerate(model.subgraphs)}
-        self.tensor_numbers = {graph: _number_tensors(graph) for graph in model.subgraphs}
+        self.tensor_numbers = {graph: number_tensors(graph) for graph in model.subgraphs}
         self.codes: dict[tuple[str, bool, int], int] = {}
         self.embedded: dict[Any, Offset] = {}
         # Tensors that share one view of their data share one buffer.
@@ -162,7 +162,7 @@ class _Writer:
         return out.table(*fields)
 
 
-def _number_tensors(graph: Subgraph) -> dict[Tensor, int]:
+def number_tensors(graph: Subgraph) -> dict[Tensor, int]:
     """Tensors keep the indices that they were read with, since programs hold on to those. New ones follow."""
     tensors = graph.tensors()
     kept = {tensor.index: tensor for tensor in reversed(tensors) if tensor.index is not None}

@@ -70,7 +70,8 @@ class EagerContext:
         from flexdelegate.eager.functions import plan_function
 
         if name not in self._functions:
-            raise NotFoundError(f"no function named {name!r}; the library has {self.function_names()}")
+            known = ", ".join(self.function_names()) or "none (a FlexDelegate needs `attach` to find a model's)"
+            raise NotFoundError(f"no function named {name!r}; the library has {known}")
         return self._plans.setdefault(name, plan_function(self._functions[name], self))
 
     def execute(self, op: str, /, *inputs: Any, **attrs: Any) -> list[Value]:

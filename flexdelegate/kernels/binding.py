@@ -21,6 +21,7 @@ from flexdelegate.protos.op_defs import OpDef, op_def
 _HINTS = frozenset(
     {"use_locking", "use_cudnn_on_gpu", "use_inter_op_parallelism", "grad_a", "grad_b", "grad_x", "grad_y"}
 )
+_BLAS_MODULES = ("linalg", "matmul", "einsum", "conv", "resize", "audio")
 
 
 class BoundKernel:
@@ -43,6 +44,7 @@ class BoundKernel:
 
         self.is_stateful = "context" in keywords or "state" in keywords or not definition or definition.is_stateful
         self.keeps_inputs = self.is_stateful or found.keeps_inputs or not found.is_ours or self._returns_handles()
+        self.may_use_blas = not found.is_ours or _multiplies_matrices(found.function)
         self._spans = _spans(definition, self.attrs) if definition else None
         chosen = {name: offered[name] for name in keywords if name in offered}
         self.run = self._flat(partial(found.function, **chosen) if chosen else found.function)
@@ -106,6 +108,10 @@ class BoundKernel:
                 return [output.shape for output in self.run(*trial)]
         except Exception:  # Zeros may be invalid where real inputs are not. A true fault shows when the op runs.
             return None
+
+
+def _multiplies_matrices(function: Callable[..., Any]) -> bool:
+    return any(word in getattr(function, "func", function).__module__ for word in _BLAS_MODULES)
 
 
 def _flatten(result: Any) -> list[Value]:

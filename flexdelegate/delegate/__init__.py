@@ -1,0 +1,1 @@
+"""A TfLiteDelegate in ctypes. No pointer travels beyond this package."""

@@ -1,0 +1,129 @@
+"""The delegate as one interpreter sees it: a struct, and all the state behind it."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+import warnings
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from flexdelegate import flex_ops
+from flexdelegate.delegate import abi, callbacks
+from flexdelegate.delegate.context import Context, NativeNode, read_ints
+from flexdelegate.delegate.data import DelegateData
+from flexdelegate.delegate.handles import HandleTable
+from flexdelegate.delegate.partition import FlexNode, Partition
+from flexdelegate.eager.executor import located
+from flexdelegate.errors import MissingKernelError, NotFoundError
+from flexdelegate.kernels import registry
+from flexdelegate.kernels.binding import BoundKernel
+
+HIDDEN_PREFIX = "Py"
+"""Put before `Flex` in an op's name, it hides the op from TensorFlow's own delegate, but not from ours."""
+
+
+class Binding:
+    def __init__(self, data: DelegateData, native: Any = None) -> None:
+        """`native` is the runtime's wrapper object. The binding lives exactly as long as it does."""
+        self.data = data
+        self.native: Callable[[], Any] = lambda: None
+        self.contexts: list[Context] = []
+        self.handles = HandleTable([])
+        self.partitions: dict[int, Partition] = {}
+        self.running: Context | None = None
+        self.function_lock = threading.RLock()
+        self.keeps_errors = False
+        self.error: BaseException | None = None
+        """With `keeps_errors`, what made the last callback fail, for the caller to raise in place of the runtime's."""
+        self._nodes: dict[tuple[int, int], FlexNode] = {}
+        self.struct = abi.TfLiteDelegate(Prepare=callbacks.PREPARE_DELEGATE, flags=abi.ALLOW_DYNAMIC_TENSORS)
+        self.address = ctypes.addressof(self.struct)
+        callbacks.bindings[self.address] = self
+        if native is not None:
+            self.tie_to(native)
+
+    def tie_to(self, native: Any) -> None:
+        # A strong reference would make the interpreter believe that a view of a tensor is alive.
+        self.native = weakref.ref(native)
+        weakref.finalize(native, self._release).atexit = False
+
+    def take_error(self) -> BaseException | None:
+        error, self.error = self.error, None
+        return error
+
+    def _release(self) -> None:
+        del callbacks.bindings[self.address]
+        self._drop_partitions(list(self.partitions))
+        self.data.forget(context.address for context in self.contexts)
+        self.contexts, self._nodes, self.handles = [], {}, HandleTable([])
+
+    def _drop_partitions(self, keys: list[int]) -> None:
+        for key in keys:
+            del self.partitions[key], callbacks.partitions[key]
+
+    def claim(self, address: int) -> None:
+        """Take the Flex nodes of one subgraph. Some runtimes ask again after an input is resized."""
+        context = Context(address)
+        if not self.contexts:
+            native = self.native()
+            context.check_layout(native and native.NumTensors(0))
+            self._survey(context)
+        self._drop_partitions([key for key, old in self.partitions.items() if old.context.address == address])
+        context = next(known for known in self.contexts if known.address == address)
+        claimed = [node for node in context.nodes() if _flex_op(node)]
+        for node in claimed:
+            # Without this flag the partitioner may move a Restore ahead of the Save before it.
+            node.node.might_have_side_effect |= self._bound(context, node).kernel.is_stateful
+        if claimed:
+            context.replace([node.number for node in claimed], callbacks.REGISTRATION, self.address)
+
+    def _survey(self, first: Context) -> None:
+        """Learn every subgraph's context, and name all the ops that we lack at once."""
+        contexts, missing, taken = [], {}, False
+        for index, context in enumerate(first.subgraph_contexts(self._subgraph_count())):
+            contexts.append(context)
+            for node in context.nodes():
+                taken |= node.name == "TfLiteFlexDelegate"
+                if (op := _flex_op(node)) and not registry.has_kernel(op):
+                    missing.setdefault(op, f"subgraph {index}")
+        self.contexts, self.handles = contexts, HandleTable(contexts)
+        if missing:
+            raise MissingKernelError.listing(missing)
+        if taken:
+            message = "TensorFlow is imported, so its own Flex delegate took this model; use flexdelegate.Interpreter"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+    def _subgraph_count(self) -> int | None:
+        native = self.native()
+        return native.NumSubgraphs() if hasattr(native, "NumSubgraphs") else None
+
+    def _bound(self, context: Context, node: NativeNode) -> FlexNode:
+        """Kernels outlive partitions, so that a random op's counter survives a second claim."""
+        key = context.address, node.number
+        if key not in self._nodes:
+            label = f"{_flex_op(node)} (node {node.number} of subgraph {self.contexts.index(context)})"
+            inputs, outputs = read_ints(node.node.inputs), read_ints(node.node.outputs)
+            try:
+                stored = flex_ops.decode(node.options())
+                kernel = BoundKernel(stored.op, stored.attrs, self.data.eager_context)
+                kernel.check_counts(len(inputs), len(outputs))
+                if -1 in inputs + outputs:
+                    raise NotFoundError("a tensor is left out")
+            except Exception as error:
+                raise located(error, label) from error
+            self._nodes[key] = FlexNode(label, kernel, inputs, outputs)
+        return self._nodes[key]
+
+    def add_partition(self, address: int, params: abi.TfLiteDelegateParams) -> int:
+        context = next(known for known in self.contexts if known.address == address)
+        nodes = [self._nodes[address, number] for number in read_ints(params.nodes_to_replace)]
+        partition = Partition(self, context, nodes, read_ints(params.input_tensors), read_ints(params.output_tensors))
+        self.partitions[id(partition)] = callbacks.partitions[id(partition)] = partition
+        return id(partition)
+
+
+def _flex_op(node: NativeNode) -> str | None:
+    name = node.name.removeprefix(HIDDEN_PREFIX)
+    return name[4:] if node.code == abi.BUILTIN_CUSTOM and name.startswith("Flex") else None

@@ -1,0 +1,100 @@
+"""The functions that the runtime calls. They last as long as the process, and no exception leaves them."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from flexdelegate.delegate import abi
+from flexdelegate.delegate.context import Context
+from flexdelegate.errors import Error, StateError
+
+if TYPE_CHECKING:
+    from flexdelegate.delegate.binding import Binding
+    from flexdelegate.delegate.partition import Partition
+
+bindings: dict[int, Binding] = {}
+"""By the address of the TfLiteDelegate."""
+partitions: dict[int, Partition] = {}
+"""By the node's `user_data`."""
+
+_node_at = abi.TfLiteNode.from_address
+
+
+def _prepare_delegate(context: int, delegate: int) -> int:
+    bindings[delegate].claim(context)
+    return abi.OK
+
+
+def _init(context: int, params: int) -> int:
+    fields = abi.TfLiteDelegateParams.from_address(params)
+    return bindings[fields.delegate].add_partition(context, fields)
+
+
+def _prepare(context: int, node: int) -> int:
+    # `init` has no portable way to fail, so its failure shows here.
+    if (partition := partitions.get(_node_at(node).user_data)) is None:
+        raise StateError("a partition of Flex ops could not be set up")
+    partition.prepare()
+    return abi.OK
+
+
+def _invoke(context: int, node: int) -> int:
+    partitions[_node_at(node).user_data].invoke()
+    return abi.OK
+
+
+def _fail(context: int, delegate: int, error: BaseException) -> None:
+    binding = bindings.get(delegate)
+    if binding and binding.keeps_errors and binding.error is None:
+        binding.error = error
+    message = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+    if binding and binding.contexts:
+        Context(context).report(message)
+    elif binding and not binding.keeps_errors:  # The context's layout is in doubt, so it cannot carry the message.
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def _guarded(kind: Any, step: Callable[[int, int], int], delegate_of: Callable[[int], int], failure: int) -> int:
+    def callback(context: int, argument: int) -> int:
+        try:
+            return step(context, argument)
+        except BaseException as error:  # Left to ctypes, it is printed and C gets an arbitrary status.
+            try:
+                _fail(context, delegate_of(argument), error)
+            except BaseException:
+                return failure
+            return failure
+
+    _catch_from_entry(callback)
+    thunk = kind(callback)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thunk))  # An interpreter may be torn down after this module is.
+    return ctypes.cast(thunk, ctypes.c_void_p).value or 0
+
+
+def _catch_from_entry(function: Any) -> None:
+    """Stretch a function's opening `try` back over its entry.
+
+    A Ctrl-C that arrives while native code runs is raised at the entry of the next Python function, which since
+    Python 3.11 lies before any `try`. The runtime would then carry on with a node that never ran.
+    """
+    if sys.version_info >= (3, 11):
+        first, length, *rest = function.__code__.co_exceptiontable
+        start = first & 0x7F
+        if start + length < 64:  # Both fit one byte of the table's varints.
+            function.__code__ = function.__code__.replace(co_exceptiontable=bytes([0x80, start + length, *rest]))
+
+
+PREPARE_DELEGATE = _guarded(abi.StatusCallback, _prepare_delegate, lambda delegate: delegate, abi.ERROR)
+# `free` stays NULL: a view of a tensor can keep the native interpreter alive until Python itself is gone.
+REGISTRATION = abi.TfLiteRegistration(
+    init=_guarded(abi.InitCallback, _init, lambda params: abi.TfLiteDelegateParams.from_address(params).delegate, 0),
+    prepare=_guarded(abi.StatusCallback, _prepare, lambda node: _node_at(node).delegate, abi.ERROR),
+    invoke=_guarded(abi.StatusCallback, _invoke, lambda node: _node_at(node).delegate, abi.ERROR),
+    builtin_code=abi.BUILTIN_DELEGATE,
+    custom_name=b"FlexDelegate",
+    version=1,
+)
