@@ -13,7 +13,7 @@ from flexdelegate.kernels.data.dataset import DESCRIPTIVE, Dataset, Element
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.state.elements import PartialShape, check_components
 from flexdelegate.kernels.state.handles import held, shared
-from flexdelegate.kernels.values import Resource, Value, Variant
+from flexdelegate.kernels.values import Resource, Value, Variant, as_value
 from flexdelegate.protos.dtypes import DType
 
 
@@ -22,6 +22,19 @@ class OptionalElement(Variant):
 
     def __init__(self, element: Element | None) -> None:
         self.element = element
+
+    def zeros_like(self) -> OptionalElement:
+        from flexdelegate.kernels.array.creation import zeros_like
+
+        return OptionalElement(self.element and tuple(map(zeros_like, self.element)))
+
+    def add(self, other: Value) -> OptionalElement:
+        from flexdelegate.kernels.math.elementwise import add_n
+
+        mine, theirs = self.element or (), held(other, OptionalElement).element or ()
+        if len(mine) != len(theirs):
+            raise InvalidArgumentError(f"cannot add optionals of {len(mine)} and {len(theirs)} components")
+        return OptionalElement(self.element and tuple(as_value(add_n(list(pair))) for pair in zip(mine, theirs)))
 
 
 @kernel("OptionalFromValue")

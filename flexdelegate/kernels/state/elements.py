@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import TypeGuard
 
 import numpy as np
 
@@ -18,6 +19,20 @@ def fits(shape: Shape, partial: PartialShape) -> bool:
     if partial is None or shape == partial:
         return True
     return len(shape) == len(partial) and all(wanted in (-1, size) for size, wanted in zip(shape, partial))
+
+
+def is_known(shape: PartialShape) -> TypeGuard[Shape]:
+    return shape is not None and -1 not in shape
+
+
+def merged(first: PartialShape, second: PartialShape) -> PartialShape:
+    """What two descriptions of one shape say together."""
+    if first is None or second is None:
+        return second if first is None else first
+    result = tuple(map(max, first, second))
+    if not (fits(result, first) and fits(result, second)):
+        raise InvalidArgumentError(f"shapes {shown(first)} and {shown(second)} are incompatible")
+    return result
 
 
 def shown(shape: PartialShape) -> str:
