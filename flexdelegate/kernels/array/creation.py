@@ -11,7 +11,7 @@ from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.array.arguments import int_list, loose_int_list, strict_int
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import SAME, given
-from flexdelegate.kernels.values import Array, Shape, Value, require_rank, zeros
+from flexdelegate.kernels.values import Array, Shape, Value, dtype_of, require_rank, strings, zeros
 from flexdelegate.protos.dtypes import DType
 
 
@@ -36,7 +36,11 @@ def empty(shape: Array, *, dtype: DType) -> Array:
 
 @kernel("ZerosLike", shape=SAME)
 def zeros_like(x: Value) -> Value:
-    return zeros(x.shape, x.dtype) if isinstance(x, np.ndarray) else x.zeros_like()
+    if not isinstance(x, np.ndarray):
+        return x.zeros_like()
+    if x.dtype.hasobject and dtype_of(x) is DType.VARIANT:
+        return strings([item.zeros_like() for item in x.flat], x.shape)
+    return zeros(x.shape, x.dtype)
 
 
 @kernel("OnesLike", shape=SAME)

@@ -65,7 +65,7 @@ def ignores_bad_indices(policy: str) -> bool:
 
 def in_bounds(coordinates: Array, shape: Shape) -> Array:
     """Which rows of a matrix of coordinates lie within `shape`."""
-    return ((coordinates >= 0) & (coordinates < np.array(shape, np.int64))).all(axis=1)
+    return np.logical_and.reduce((coordinates >= 0) & (coordinates < np.array(shape, np.int64)), 1)
 
 
 def flat_positions(coordinates: Array, shape: Shape, name: str = "indices") -> Array:

@@ -21,9 +21,6 @@ def _mismatch(values: list[Value], what: str) -> InvalidArgumentError:
 
 @kernel("ConcatV2", shape=given("axis"))
 def concat_v2(values: list[Array], axis: Array) -> Array:
-    if not values[0].ndim and all(x.ndim == 0 for x in values):
-        normalize_axis(axis, 1)
-        return np.stack(values)  # Old graphs concatenate scalars as if they were vectors.
     dim = normalize_axis(axis, values[0].ndim)
     try:
         return np.concatenate(values, dim)

@@ -23,6 +23,10 @@ def _write(target: Array, depth: int, positions: Array, updates: Array, combine:
     """Apply updates in order, at checked row-major positions within the first `depth` dimensions of `target`."""
     if not (target.size and positions.size):
         return
+    if combine in (np.minimum, np.maximum) and updates.dtype.kind in "fV":
+        # In TensorFlow a NaN in the target stays, and one in the updates has no effect.
+        neutral = np.array(np.inf if combine is np.minimum else -np.inf, updates.dtype)
+        updates = np.where(np.isnan(updates), neutral, updates)
     width = math.prod(target.shape[depth:])
     rows = np.ascontiguousarray(target).reshape(-1, width)
     values = updates.reshape(-1, width) if updates.ndim else updates

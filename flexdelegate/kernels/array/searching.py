@@ -51,7 +51,9 @@ def _heap_positions(row: Array, k: int) -> list[int]:
         # In stretches of doubling length, about k elements beat the least that was kept before.
         better = start + np.flatnonzero(row[start : 2 * start] > heap[0][0])
         for entry in zip(row[better].tolist(), (-better).tolist()):
-            heapq.heappushpop(heap, entry)
+            if entry > heap[0]:
+                heapq.heappop(heap)  # heapreplace would leave another order.
+                heapq.heappush(heap, entry)
         start *= 2
     return [-position for _, position in heap]
 
@@ -130,8 +132,7 @@ kernel("UpperBound", shape=given())(partial(_bound, "right"))
 
 @kernel("Where")
 def where(x: Array) -> Array:
-    if not x.ndim:
-        return np.empty((int(bool(x)), 0), np.int64)
+    require_min_rank(x, 1, "condition")
     # NumPy is several times faster on a boolean vector than on other types and ranks.
     (found,) = (x if x.dtype == bool else x != 0).ravel().nonzero()
     return coordinates_of(found.astype(np.int64, copy=False), x.shape)

@@ -55,10 +55,9 @@ def resolved_shape(old: Shape, new: list[int]) -> list[int]:
     if -1 in new:
         # Where both shapes hold a zero, TensorFlow infers the size from the other dimensions.
         count = math.prod(filter(None, old) if 0 in new else old)
-        dims = [count // -math.prod(filter(None, new)) if size == -1 else size for size in new]
-        if math.prod(filter(None, new)) * dims[new.index(-1)] != -count:
-            dims = new
-    if -1 in dims or math.prod(dims) != math.prod(old):
+        missing = count // math.prod(size for size in new if size > 0)
+        dims = [missing if size == -1 else size for size in new]
+    if math.prod(dims) != math.prod(old):
         raise InvalidArgumentError(f"a tensor of shape {list(old)} cannot take the shape {new}")
     return dims
 
@@ -66,12 +65,11 @@ def resolved_shape(old: Shape, new: list[int]) -> list[int]:
 @kernel("Reshape", shape=given("shape"))
 def reshape(x: Value, shape: Array) -> Value:
     dims = loose_int_list(shape, "shape")
-    if not dims or min(dims) >= -1:
-        try:
-            return x.reshape(dims) if dims or not x.dtype.hasobject else x.reshape(())[()]
-        except (ValueError, AttributeError):
-            pass  # An empty tensor, a bare variant or a mistake.
-    out = as_array(x).reshape(resolved_shape(x.shape, dims))
+    x = as_array(x)
+    try:
+        out = x.reshape(dims if min(dims, default=0) >= -1 else resolved_shape(x.shape, dims))
+    except ValueError:  # A mistake, or a -1 beside a zero, which NumPy does not resolve.
+        out = x.reshape(resolved_shape(x.shape, dims))
     return out if dims else out[()]
 
 

@@ -13,10 +13,11 @@ from flexdelegate.kernels.array.arguments import check_indices
 from flexdelegate.kernels.array.gather import flat_positions
 from flexdelegate.kernels.array.scatter import scatter_nd_into, scatter_rows_into
 from flexdelegate.kernels.array.unique import equal_runs
+from flexdelegate.kernels.math.elementwise import truncating_divide
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import given
 from flexdelegate.kernels.sparse.tensor import check_bounds, dense_shape
-from flexdelegate.kernels.values import Array, Shape, normalize_axis, require_rank, widened
+from flexdelegate.kernels.values import Array, normalize_axis, require_rank, widened
 
 # From this many multiplications on, SciPy's sparse product is worth its import.
 _LARGE_PRODUCT = 1 << 16
@@ -72,7 +73,7 @@ def _divide(x: Array, y: Array) -> Array:
         return x / y
     if not y.all():
         raise InvalidArgumentError("integer division by zero")
-    return (x - np.fmod(x, y)) // y  # Toward zero, where NumPy rounds down.
+    return truncating_divide(x, y)
 
 
 def _sparse_dense(combine: Callable[..., Array], indices: Array, values: Array, shape: Array, dense: Array) -> Array:
@@ -119,7 +120,7 @@ def sparse_tensor_dense_mat_mul(
 def _reduce_sparse(
     combine: np.ufunc, indices: Array, values: Array, shape: Array, axes: Array, *, keep_dims: bool
 ) -> tuple[Array, Array, Array]:
-    dims: Shape | list[int] = dense_shape(indices, values, shape)
+    dims = dense_shape(indices, values, shape)
     if axes.ndim > 1:
         raise InvalidArgumentError(f"reduction_axes must be a scalar or a vector, but has shape {list(axes.shape)}")
     reduced = [normalize_axis(axis, len(dims)) for axis in axes.ravel().tolist()]

@@ -95,7 +95,7 @@ def sparse_to_sparse(*parts: Array, set_operation: str, validate_indices: bool) 
     return _combine(a, b, set_operation)
 
 
-@kernel("SetSize", shape=given("indices", "shape"))
+@kernel("SetSize", shape=given("shape"))
 def set_size(indices: Array, values: Array, shape: Array, *, validate_indices: bool) -> Array:
     sets = _sparse(indices, values, shape, validate_indices)
     order, starts = _members(sets.owners, sets.values)

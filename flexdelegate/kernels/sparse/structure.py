@@ -20,7 +20,7 @@ from flexdelegate.kernels.sparse.tensor import check_order, dense_shape
 from flexdelegate.kernels.values import Array, normalize_axis, require_rank
 
 
-@kernel("SparseToDense", shape=given("indices", "output_shape"))
+@kernel("SparseToDense", shape=given("output_shape"))
 def sparse_to_dense(
     indices: Array, output_shape: Array, values: Array, default_value: Array, *, validate_indices: bool
 ) -> Array:
