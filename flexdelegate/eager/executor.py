@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,9 +31,17 @@ class Step(NamedTuple):
 class Plan:
     """Nodes in the order in which they run, over numbered slots. Several threads may run one plan at once."""
 
-    def __init__(self, feeds: Sequence[Hashable], nodes: Iterable[Node], fetches: Sequence[Hashable]) -> None:
-        slots = {key: slot for slot, key in enumerate(feeds)}
-        self.feed_count = size = len(feeds)
+    def __init__(
+        self,
+        feeds: Sequence[Hashable],
+        nodes: Iterable[Node],
+        fetches: Sequence[Hashable],
+        constants: Mapping[Any, Value] | None = None,
+    ) -> None:
+        constants = constants or {}
+        slots = {key: slot for slot, key in enumerate([*feeds, *constants])}
+        self.feed_count = len(feeds)
+        size = len(feeds) + len(constants)
         self.steps: list[Step] = []
         last_step: dict[int, Step] = {}
         for node in nodes:
@@ -46,10 +54,10 @@ class Plan:
         self.fetches = [slots[key] for key in fetches]
         for slot in last_step.keys() - self.fetches:
             last_step[slot].last_uses.append(slot)
-        self._blanks = [None] * (size - len(feeds))
+        self._unfed = [*constants.values(), *[None] * (size - len(feeds) - len(constants))]
 
     def run(self, feeds: Sequence[Value]) -> list[Value]:
-        slots = [*feeds, *self._blanks]
+        slots = [*feeds, *self._unfed]
         label = ""
         try:
             # Infinities and NaN are results in TensorFlow, not warnings.
