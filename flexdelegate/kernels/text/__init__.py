@@ -1,0 +1,1 @@
+"""Strings, Unicode, hashing, lookup tables and Example parsing."""
