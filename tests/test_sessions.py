@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import flexdelegate
-from flexdelegate import EagerContext, Session, SessionOptions, errors, limits, load_graph_def
+from flexdelegate import EagerContext, Session, SessionOptions, errors, limits, load_graph_def, protos
 from flexdelegate.eager.planner import Planner
 from flexdelegate.protos.dtypes import DType
 from tests.graphs import (
@@ -189,6 +189,7 @@ def test_one_error_lists_every_missing_kernel_that_the_fetches_need():
         ([node("y", "Neg", "gone")], "Neg node 'y' reads 'gone', which does not exist"),
         ([const("x", 1), node("y", "Neg", "x:1")], "has 1 outputs, but output 1 is read"),
         ([const("x", 1), node("y", "Neg", "x", "x")], "Neg node 'y': the node has 2 inputs"),
+        ([protos.NodeDef(name="y", op="Placeholder", attr={"dtype": {"b": True}})], "output type is missing or wrong"),
         ([const("y", 1), const("y", 2)], "two nodes are named 'y'"),
         ([const("x", 1), node("y", "Exit", "x")], "is in no loop"),
         ([const("x", 1), node("e", "Enter", "x", frame_name="f"), node("y", "Neg", "e")], "inside the loop 'f'"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from flexdelegate import protos
@@ -96,10 +97,13 @@ class Graph:
         if function := self.library(op):
             return [DType.from_proto(arg.type) for arg in function.signature.output_arg]
         definition = op_def(op)
-        try:
-            return definition.output_dtypes(self.attrs(name)) if definition else None
-        except (KeyError, TypeError) as error:
-            raise InvalidArgumentError(f"{self.label(name)}: a type attribute is missing or wrong: {error}") from None
+        if definition is None:
+            return None
+        with suppress(KeyError, TypeError):
+            dtypes = definition.output_dtypes(self.attrs(name))
+            if all(isinstance(dtype, DType) for dtype in dtypes):
+                return dtypes
+        raise InvalidArgumentError(f"{self.label(name)}: the attribute that gives its output type is missing or wrong")
 
     def find(self, name: str, role: str) -> Tensor:
         """The tensor that a caller named. A node without outputs stands for its having run."""

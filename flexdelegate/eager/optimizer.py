@@ -140,8 +140,8 @@ def _is_large_sum(graph: protos.GraphDef, nodes: Graph, name: str) -> bool:
     op, terms = nodes.nodes[name].op, nodes.edges(name).data
     if op not in ("AddN", "AccumulateNV2") or len(terms) < 3 or registry.is_overridden(op):
         return False
-    dtype = nodes.attrs(name).get("T")
-    if dtype is None or dtype.dtype.hasobject or dtype.name.startswith("Q"):
+    [dtype] = nodes.output_dtypes(name) or []
+    if dtype.dtype.hasobject or dtype.name.startswith("Q"):
         return False
     for source, _ in terms:
         node = nodes.nodes[source]
