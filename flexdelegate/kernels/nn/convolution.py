@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -22,7 +22,7 @@ def grouped_filter_shape(shape: Shape, channels: int, depthwise: bool) -> Shape:
     *size, depth, outputs = shape
     if depthwise and depth == channels:
         return (*size, 1, depth * outputs)
-    if depthwise or not depth or not channels or channels % depth or outputs % (channels // depth):
+    if depthwise or not depth or channels % depth or outputs % (channels // depth or 1):
         raise InvalidArgumentError(f"a filter of shape {list(shape)} does not suit an input with {channels} channels")
     return shape
 
@@ -38,12 +38,13 @@ def convolve(
     data_format: str = "NHWC",
     dilations: Sequence[int] | None = None,
     explicit_paddings: Sequence[int] = (),
+    place: Callable[[windows.Window, str], windows.Window] = windows.forward_window,
 ) -> Array:
     require_rank(weights, rank, "filter")
     window = windows.window(x.shape, weights.shape[:-2], strides, padding, data_format, dilations, explicit_paddings)
     images = channels_last(widened(x), data_format)
     grouped = widened(weights).reshape(grouped_filter_shape(weights.shape, images.shape[-1], depthwise))
-    return in_format(correlate(images, grouped, window), data_format, x.dtype)
+    return in_format(correlate(images, grouped, place(window, padding)), data_format, x.dtype)
 
 
 def backprop_input(

@@ -50,10 +50,12 @@ def dilation_backprop_input(
     x: Array, weights: Array, grad: Array, *, strides: list[int], rates: list[int], padding: str
 ) -> Array:
     window, *winner = _winners(x, weights, grad, strides, rates, padding)
-    batch, *places, channel = np.indices(grad.shape, sparse=True)
+    batch, rows, columns, channel = np.ix_(*map(np.arange, grad.shape))
     row, column = (
         np.maximum(place * stride + offset * rate - before, 0)
-        for place, offset, stride, rate, before in zip(places, winner, window.strides, window.dilations, window.before)
+        for place, offset, stride, rate, before in zip(
+            (rows, columns), winner, window.strides, window.dilations, window.before
+        )
     )
     out = np.zeros(x.shape, x.dtype)
     np.add.at(out, (batch, row, column, channel), grad)

@@ -23,7 +23,7 @@ def _channel_sums(x: Array) -> Array:
     return np.ones(len(rows), x.dtype) @ rows  # NumPy's own sum pays for a call on each short row.
 
 
-def _require_per_channel(x: Array, **vectors: Array) -> None:
+def require_per_channel(x: Array, **vectors: Array) -> None:
     for name, vector in vectors.items():
         require_shape(vector, x.shape[-1:], name)
 
@@ -74,10 +74,10 @@ def fused_batch_norm(
 ) -> tuple[Array, ...]:
     """y, the running mean and variance, and for the gradient the mean and variance that normalized x."""
     images = _images(x, data_format)
-    _require_per_channel(images, scale=scale, offset=offset)
+    require_per_channel(images, scale=scale, offset=offset)
     if not is_training or exponential_avg_factor != 1:
-        _require_per_channel(images, mean=mean, variance=variance)
-    if not is_training:
+        require_per_channel(images, mean=mean, variance=variance)
+    if not is_training and x.size:  # An empty batch has NaN for its statistics in either mode.
         used_mean, used_variance = mean, variance
         y = images - mean
     else:
@@ -116,7 +116,7 @@ def fused_batch_norm_grad(
 ) -> tuple[Array, ...]:
     require_shape(grad, x.shape, "y_backprop")
     images, grad = _images(x, data_format), _images(grad, data_format)
-    _require_per_channel(images, scale=scale, reserve_space_1=mean, reserve_space_2=variance)
+    require_per_channel(images, scale=scale, reserve_space_1=mean, reserve_space_2=variance)
     inverse = _inverse_deviation(variance, epsilon)
     centered = images - mean
     d_offset = _channel_sums(grad)
@@ -142,7 +142,7 @@ def global_batch_norm(
     scale_after_normalization: bool,
 ) -> Array:
     require_rank(x, 4, "t")
-    _require_per_channel(x, m=mean, v=variance, beta=beta, gamma=gamma)
+    require_per_channel(x, m=mean, v=variance, beta=beta, gamma=gamma)
     factor = _inverse_deviation(widened(variance), variance_epsilon) * (gamma if scale_after_normalization else 1)
     return ((widened(x) - mean) * factor + beta).astype(x.dtype, copy=False)
 
@@ -160,7 +160,7 @@ def global_batch_norm_grad(
 ) -> tuple[Array, ...]:
     require_rank(x, 4, "t")
     require_shape(grad, x.shape, "backprop")
-    _require_per_channel(x, m=mean, v=variance, gamma=gamma)
+    require_per_channel(x, m=mean, v=variance, gamma=gamma)
     grad = widened(grad)
     inverse = _inverse_deviation(widened(variance), variance_epsilon)
     factor = inverse * gamma if scale_after_normalization else inverse

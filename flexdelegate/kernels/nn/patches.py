@@ -6,7 +6,7 @@ import math
 
 from flexdelegate import limits
 from flexdelegate.kernels.nn.sliding import patches
-from flexdelegate.kernels.nn.windows import pool_window
+from flexdelegate.kernels.nn.windows import forward_window, pool_window
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import given
 from flexdelegate.kernels.values import Array
@@ -18,4 +18,4 @@ def extract_patches(
 ) -> Array:
     window = pool_window(x.shape, ksizes, strides, padding, dilations=rates)
     shape = limits.checked_shape((len(x), *window.output, math.prod(window.size) * x.shape[-1]), x.itemsize)
-    return patches(x, window).reshape(shape)
+    return patches(x, forward_window(window, padding)).reshape(shape)

@@ -21,7 +21,7 @@ from flexdelegate.kernels.nn.sliding import (
     spread_windows,
     stand_in,
 )
-from flexdelegate.kernels.nn.windows import Window, channels_first, pool_window, spatial
+from flexdelegate.kernels.nn.windows import Window, channels_first, forward_window, pool_window, spatial
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import SAME, given
 from flexdelegate.kernels.values import Array, require_rank, widened
@@ -38,10 +38,15 @@ def max_pool(
     axis = 1 if channels_first(data_format) else 3
     if len(ksize) == len(strides) == x.ndim == 4 and ksize[axis] > 1:
         return _max_over_channels(x, axis, ksize, strides, data_format)
-    window = _max_window(x, ksize, strides, padding, data_format, explicit_paddings)
-    out = reduce_windows(channels_last(widened(x), data_format), window, np.fmax, floor)
-    # TensorFlow passes over NaN, and gives the lowest finite value where there is nothing greater.
-    return in_format(np.fmax(out, out.dtype.type(floor)), data_format, x.dtype)
+    window = forward_window(_max_window(x, ksize, strides, padding, data_format, explicit_paddings), padding)
+    out = reduce_windows(channels_last(widened(x), data_format), window, np.fmax, floor if x.ndim == 4 else -np.inf)
+    # TensorFlow passes over NaN. In 2-D it starts from the lowest finite value, and in 3-D it pads with that.
+    if x.ndim == 4:
+        out = np.fmax(out, out.dtype.type(floor))
+    elif any(window.after):
+        padded = window_counts(window) < math.prod(window.size)
+        out = np.fmax(out, np.where(padded, float(floor), -np.inf).astype(out.dtype))
+    return in_format(out, data_format, x.dtype)
 
 
 def _max_over_channels(x: Array, axis: int, ksize: Ints, strides: Ints, data_format: str) -> Array:
@@ -159,7 +164,7 @@ def max_pool_grad_grad_with_argmax(
     return grad.take(_given_argmax(x, argmax, ksize, strides, padding, include_batch_in_index))
 
 
-@kernel("MaxPoolGrad", "MaxPool3DGrad", shape=SAME)
+@kernel("MaxPoolGrad", shape=SAME)
 def max_pool_grad(
     x: Array,
     pooled: Array,
@@ -176,6 +181,22 @@ def max_pool_grad(
     require_shape(pooled, grad.shape, "orig_output")
     grad = output_like(grad, window, len(x), x.shape[-1], data_format, "grad")
     return in_format(_scatter(_argmax(x, window) + _image_starts(x), grad, x), data_format, grad.dtype)
+
+
+@kernel("MaxPool3DGrad", shape=SAME)
+def max_pool_3d_grad(
+    x: Array, pooled: Array, grad: Array, *, ksize: Ints, strides: Ints, padding: str, data_format: str
+) -> Array:
+    """Unlike in 2-D, every input that is as good as equal to its window's maximum gets the whole gradient."""
+    window = pool_window(x.shape, ksize, strides, padding, data_format)
+    require_shape(pooled, grad.shape, "orig_output")
+    x, pooled = channels_last(widened(x), data_format), channels_last(widened(pooled), data_format)
+    share = output_like(widened(grad), window, len(x), x.shape[-1], data_format, "grad")
+    out = np.zeros_like(x, share.dtype)
+    for _, outputs, inputs in offsets(window):
+        gap = x[inputs] - pooled[outputs]
+        out[inputs] += (np.abs(gap, out=gap) < 1e-5) * share[outputs]
+    return in_format(out, data_format, grad.dtype)
 
 
 @kernel("MaxPoolGradGrad", "MaxPool3DGradGrad", shape=given())
@@ -230,7 +251,7 @@ def window_counts(window: Window) -> Array | int:
 
 @kernel("AvgPool", "AvgPool3D", shape=given())
 def avg_pool(x: Array, *, ksize: Ints, strides: Ints, padding: str, data_format: str) -> Array:
-    window = pool_window(x.shape, ksize, strides, padding, data_format)
+    window = forward_window(pool_window(x.shape, ksize, strides, padding, data_format), padding)
     total = reduce_windows(channels_last(widened(x), data_format), window, np.add, 0)
     return in_format(total / np.asarray(window_counts(window), total.dtype), data_format, x.dtype)
 

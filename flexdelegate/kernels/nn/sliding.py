@@ -52,10 +52,14 @@ def patches(x: Array, window: Window) -> Array:
     shape = (len(x), *window.output, *window.size, x.shape[-1])
     if 0 in shape:
         return np.zeros(shape, x.dtype)
-    if any(window.before) or any(window.after):
-        lengths = map(sum, zip(window.before, window.input, window.after))
+    before = window.before
+    if min(before) < 0:
+        x = x[(ALL, *[slice(max(-pad, 0), None) for pad in before])]
+        before = tuple(max(pad, 0) for pad in before)
+    if any(before) or any(window.after):
+        lengths = map(sum, zip(before, x.shape[1:], window.after))
         padded = np.zeros(limits.checked_shape((len(x), *lengths, x.shape[-1]), x.itemsize), x.dtype)
-        padded[(ALL, *[slice(start, start + n) for start, n in zip(window.before, window.input)])] = x
+        padded[(ALL, *[slice(start, start + n) for start, n in zip(before, x.shape[1:])])] = x
     else:
         padded = np.ascontiguousarray(x)
     batch, *steps, channel = padded.strides

@@ -89,6 +89,25 @@ def pool_window(
 
 
 @lru_cache(maxsize=1024)
+def centred(window: Window, padding: str) -> Window:
+    """The window moved so that inputs which a long stride leaves over fall at both ends; `before` may turn negative.
+
+    The definitions leave them all at the end, but TensorFlow's CPU kernels of FusedPadConv2D, FusedResizeAndPadConv2D
+    and QuantizedConv2D do this, as do those named at `forward_window`.
+    """
+    if 0 in window.output or max(window.dilations) > 1:
+        return window
+    axes = zip(window.input, window.size, window.strides, window.output)
+    spare = [length - (output - 1) * stride - size - (padding == "VALID") for length, size, stride, output in axes]
+    return window._replace(before=tuple(pad - max(count, 0) // 2 for pad, count in zip(window.before, spare)))
+
+
+def forward_window(window: Window, padding: str) -> Window:
+    """Conv3D, MaxPool3D, AvgPool3D and ExtractVolumePatches centre SAME windows; gradients and 2-D ops do not."""
+    return centred(window, padding) if padding == "SAME" and len(window.size) == 3 else window
+
+
+@lru_cache(maxsize=1024)
 def _window(
     shape: Shape, size: Shape, strides: Shape, padding: str, data_format: str, dilations: Shape, explicit: Shape
 ) -> Window:

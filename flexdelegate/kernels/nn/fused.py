@@ -1,0 +1,42 @@
+"""Convolutions that graph tools have merged with the mirror padding, and the resizing, before them."""
+
+from __future__ import annotations
+
+from flexdelegate.errors import InvalidArgumentError
+from flexdelegate.kernels.array.padding import mirror_pad
+from flexdelegate.kernels.image.resize import resize_bilinear
+from flexdelegate.kernels.nn.convolution import convolve
+from flexdelegate.kernels.nn.windows import centred
+from flexdelegate.kernels.registry import kernel
+from flexdelegate.kernels.shape_rules import given
+from flexdelegate.kernels.values import Array, require_rank
+
+
+@kernel("FusedPadConv2D", shape=given("paddings"))
+def pad_and_convolve(
+    x: Array, paddings: Array, weights: Array, *, mode: str, strides: list[int], padding: str
+) -> Array:
+    """As in TensorFlow 2.19.1, every image of a batch gets the result of the first, against the op's definition."""
+    require_rank(x, 4, "input")
+    first = mirror_pad(x[:1], paddings, mode=mode)
+    if len(first) > 1:
+        raise InvalidArgumentError(f"paddings {paddings.tolist()} must leave the batch as it is")
+    return convolve(first, weights, rank=4, strides=strides, padding=padding, place=centred).repeat(len(x), axis=0)
+
+
+@kernel("FusedResizeAndPadConv2D", shape=given("size", "paddings"))
+def resize_pad_and_convolve(
+    x: Array,
+    size: Array,
+    paddings: Array,
+    weights: Array,
+    *,
+    resize_align_corners: bool,
+    mode: str,
+    strides: list[int],
+    padding: str,
+) -> Array:
+    resized = resize_bilinear(x, size, align_corners=resize_align_corners, half_pixel_centers=False)
+    return pad_and_convolve(
+        resized.astype(x.dtype, copy=False), paddings, weights, mode=mode, strides=strides, padding=padding
+    )

@@ -1,0 +1,1 @@
+"""Ops on quantized tensors, and those that simulate quantization in floating point."""
