@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from flexdelegate.errors import InvalidArgumentError
+from flexdelegate.kernels.math.elementwise import zero_where
 from flexdelegate.kernels.math.reductions import reduce
 from flexdelegate.kernels.math.rows import Function, register, require_in_range, require_same_shape, rounded
 from flexdelegate.kernels.registry import kernel
@@ -85,11 +86,11 @@ register(
         "SeluGrad": lambda dy, y: dy * np.where(y < 0, y + _SELU_SCALE_ALPHA, _SELU_SCALE),
         "SoftplusGrad": lambda dy, x: dy / (1 + np.exp(-x)),
         "SoftsignGrad": lambda dy, x: dy / np.square(1 + np.abs(x)),
-        "SigmoidGrad": lambda y, dy: dy * (y * (1 - y)).conj(),
-        "TanhGrad": lambda y, dy: dy * (1 - y * y).conj(),
-        "SqrtGrad": lambda y, dy: 0.5 * dy / y.conj(),
-        "RsqrtGrad": lambda y, dy: -0.5 * (dy * y.conj()) * (y * y).conj(),
-        "ReciprocalGrad InvGrad": lambda y, dy: -dy * (y * y).conj(),
+        "SigmoidGrad": lambda y, dy: dy * y * (1 - y),
+        "TanhGrad": lambda y, dy: dy * (1 - y * y),
+        "SqrtGrad": lambda y, dy: zero_where(dy == 0, 0.5 * dy / y.conj()),
+        "RsqrtGrad": lambda y, dy: zero_where(dy == 0, -0.5 * (dy * y.conj()) * (y * y).conj()),
+        "ReciprocalGrad InvGrad": lambda y, dy: zero_where(dy == 0, -dy * (y * y).conj()),
     },
 )
 

@@ -37,7 +37,7 @@ def _count(values: Array, size: Array, weights: Array, binary: bool, rows: Array
 
 @kernel("Bincount", shape=given("size"))
 def bincount(values: Array, size: Array, weights: Array) -> Array:
-    return _count(values, size, weights, False, None, ())
+    return _count(values.ravel(), size, weights.ravel(), False, None, ())
 
 
 @kernel("DenseBincount", shape=given("size"))

@@ -49,6 +49,7 @@ def determinant(x: Array) -> Array:
 def log_determinant(x: Array) -> tuple[Array, Array]:
     require_matrices(x, square=True)
     sign, log = np.linalg.slogdet(widened(x))
+    sign = np.where(np.isnan(log), np.nan, sign)
     return sign.astype(x.dtype, copy=False), log.astype(x.dtype, copy=False)
 
 
@@ -95,7 +96,7 @@ def svd(x: Array, *, compute_uv: bool, full_matrices: bool) -> list[Array]:
     require_matrices(x)
     _check_full_size(x, full_matrices and compute_uv)
     # LAPACK fails on a matrix that is not finite, or never returns. TensorFlow gives NaN.
-    broken = ~np.isfinite(x).all((-2, -1))
+    broken = np.asarray(~np.isfinite(x).all((-2, -1)))
     finite = np.where(broken[..., None, None], 0, widened(x))
     if compute_uv:
         u, s, vh = np.linalg.svd(finite, full_matrices)

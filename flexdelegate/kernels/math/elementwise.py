@@ -89,12 +89,12 @@ def _division(integers: Function, floats: Function) -> Function:
     return divide
 
 
-def _zero_where(mask: Array, values: Array) -> Array:
-    return np.where(mask, np.zeros((), values.dtype), values)
+def zero_where(mask: Array, values: Array) -> Array:
+    return np.where(mask, np.zeros((), values.dtype), values) if np.count_nonzero(mask) else values
 
 
 def _div_no_nan(x: Array, y: Array) -> Array:
-    return _zero_where(y == 0, x / y)
+    return zero_where(y == 0, x / y)
 
 
 def _squared_difference(x: Array, y: Array) -> Array:
@@ -159,10 +159,10 @@ register(
         "Pow": _power,
         "Atan2": np.arctan2,
         "DivNoNan": _div_no_nan,
-        "MulNoNan": lambda x, y: _zero_where(y == 0, x * y),
-        "Xdivy": lambda x, y: _zero_where(x == 0, x / y),
-        "Xlogy": lambda x, y: _zero_where(x == 0, x * np.log(y)),
-        "Xlog1py": lambda x, y: _zero_where(x == 0, x * np.log1p(y)),
+        "MulNoNan": lambda x, y: zero_where(y == 0, x * y),
+        "Xdivy": lambda x, y: zero_where(x == 0, x / y),
+        "Xlogy": lambda x, y: zero_where(x == 0, x * np.log(y)),
+        "Xlog1py": lambda x, y: zero_where(x == 0, x * np.log1p(y)),
     },
 )
 
@@ -188,9 +188,9 @@ def approximate_equal(x: Array, y: Array, *, tolerance: float) -> Array:
 
 @kernel("Select", shape=given())
 def select(condition: Array, x: Array, y: Array) -> Array:
+    require_same_shape(x, y)
     if condition.ndim == 0:
         return x if condition else y
-    require_same_shape(x, y)
     if condition.shape == x.shape[:1]:
         condition = condition.reshape(condition.shape + (1,) * (x.ndim - 1))
     else:

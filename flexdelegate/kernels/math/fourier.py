@@ -16,7 +16,20 @@ from flexdelegate.kernels.values import Array
 from flexdelegate.protos.dtypes import DType
 
 # NumPy 1 transforms in double precision only. SciPy does better, but is slow to import.
-fft = import_module("scipy.fft" if np.__version__.startswith("1.") else "numpy.fft")
+_backend = import_module("scipy.fft" if np.__version__.startswith("1.") else "numpy.fft")
+
+
+def _forward(transform: Function, x: Array, axis: int = -1) -> Array:
+    if x.real.itemsize == 8:
+        return transform(x, None, axis)
+    # NumPy stays in single precision only when it has a scale factor to apply, so ask for one and undo it.
+    out = transform(x, None, axis, "forward")
+    out *= x.shape[axis]
+    return out
+
+
+fft, rfft = partial(_forward, _backend.fft), partial(_forward, _backend.rfft)
+ifft, irfft = _backend.ifft, _backend.irfft
 
 
 def _require_dimensions(x: Array, rank: int) -> None:
@@ -26,7 +39,7 @@ def _require_dimensions(x: Array, rank: int) -> None:
 
 def _along(transform: Function, x: Array, axes: range) -> Array:
     for axis in axes:
-        x = transform(x, None, axis)
+        x = transform(x, axis=axis)
     return x
 
 
@@ -50,7 +63,7 @@ def _cropped(x: Array, lengths: list[int]) -> Array:
         return x
     if any(0 < size < length for size, length in zip(sizes, lengths)):
         raise InvalidArgumentError(f"input of shape {list(x.shape)} is shorter than the {lengths} that are needed")
-    return x[(..., *map(slice, lengths))]
+    return x[tuple(map(slice, (*x.shape[: -len(lengths)], *lengths)))]
 
 
 def _zeros(x: Array, lengths: list[int], dtype: DType) -> Array:
@@ -62,7 +75,7 @@ def _forward_real(rank: int, x: Array, fft_length: Array, *, Tcomplex: DType) ->
     x = _cropped(x, signal)
     if not x.size:
         return _zeros(x, spectrum, Tcomplex)
-    return _along(fft.fft, fft.rfft(x), range(-rank, -1)).astype(Tcomplex.dtype, copy=False)
+    return _along(fft, rfft(x), range(-rank, -1)).astype(Tcomplex.dtype, copy=False)
 
 
 def _inverse_real(rank: int, x: Array, fft_length: Array, *, Treal: DType) -> Array:
@@ -70,11 +83,11 @@ def _inverse_real(rank: int, x: Array, fft_length: Array, *, Treal: DType) -> Ar
     x = _cropped(x, spectrum)
     if not x.size:
         return _zeros(x, signal, Treal)
-    return fft.irfft(_along(fft.ifft, x, range(-rank, -1)), signal[-1]).astype(Treal.dtype, copy=False)
+    return irfft(_along(ifft, x, range(-rank, -1)), signal[-1]).astype(Treal.dtype, copy=False)
 
 
 for _rank, _suffix in ((1, ""), (2, "2D"), (3, "3D")):
-    kernel(f"FFT{_suffix}", f"BatchFFT{_suffix}", shape=SAME)(partial(_complex, fft.fft, _rank))
-    kernel(f"IFFT{_suffix}", f"BatchIFFT{_suffix}", shape=SAME)(partial(_complex, fft.ifft, _rank))
+    kernel(f"FFT{_suffix}", f"BatchFFT{_suffix}", shape=SAME)(partial(_complex, fft, _rank))
+    kernel(f"IFFT{_suffix}", f"BatchIFFT{_suffix}", shape=SAME)(partial(_complex, ifft, _rank))
     kernel(f"RFFT{_suffix}", shape=given("fft_length"))(partial(_forward_real, _rank))
     kernel(f"IRFFT{_suffix}", shape=given("fft_length"))(partial(_inverse_real, _rank))

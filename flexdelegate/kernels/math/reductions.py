@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.math.elementwise import truncating_divide
 from flexdelegate.kernels.math.rows import Function
@@ -32,12 +33,13 @@ def identity_of(ufunc: np.ufunc, dtype: np.dtype[Any]) -> Any:
 def reduce(ufunc: np.ufunc, x: Array, axes: tuple[int, ...], keep_dims: bool) -> Array:
     """Reduce over non-negative axes. Integers wrap around, where NumPy would widen them."""
     if not x.size:
-        return ufunc.reduce(x, axes, x.dtype.type, None, keep_dims, identity_of(ufunc, x.dtype))
+        limits.checked_shape([size for axis, size in enumerate(x.shape) if axis not in axes], x.itemsize)
+        return ufunc.reduce(x, axes, x.dtype.type, keepdims=keep_dims, initial=identity_of(ufunc, x.dtype))
     if axes == (x.ndim - 1,) and x.shape[-1] <= _SHORT_ROW and x.size >= _MANY_ROWS * x.shape[-1]:
         # NumPy starts its inner loop anew for each row, so make the long side the inner one.
         columns = np.ascontiguousarray(x.reshape(-1, x.shape[-1]).T)
         return ufunc.reduce(columns, 0, x.dtype.type).reshape(x.shape[:-1] + (1,) * keep_dims)
-    return ufunc.reduce(x, axes, x.dtype.type, None, keep_dims)
+    return ufunc.reduce(x, axes, x.dtype.type, keepdims=keep_dims)
 
 
 def divide_by_count(total: Array, count: Array | int) -> Array:
@@ -49,7 +51,9 @@ def divide_by_count(total: Array, count: Array | int) -> Array:
 def _mean(x: Array, axes: tuple[int, ...], keep_dims: bool) -> Array:
     if x.dtype.kind in "iu":
         x = x.astype(f"{x.dtype.kind}8", copy=False)
-    return divide_by_count(reduce(np.add, x, axes, keep_dims), math.prod([x.shape[axis] for axis in axes]))
+    total, count = reduce(np.add, x, axes, keep_dims), math.prod([x.shape[axis] for axis in axes])
+    # The mean of nothing is NaN for real floats, and otherwise 0.
+    return divide_by_count(total, count) if count or x.dtype.kind == "f" else total
 
 
 def _euclidean_norm(x: Array, axes: tuple[int, ...], keep_dims: bool) -> Array:
@@ -65,7 +69,7 @@ def _reduction(function: Function, x: Array, axes: Array, *, keep_dims: bool) ->
     return function(widened(x), dims, keep_dims).astype(x.dtype, copy=False)
 
 
-for _op, _function in {
+_REDUCTIONS: dict[str, Function] = {
     "Sum": partial(reduce, np.add),
     "Prod": partial(reduce, np.multiply),
     "Max": partial(reduce, np.maximum),
@@ -74,7 +78,8 @@ for _op, _function in {
     "Any": partial(reduce, np.logical_or),
     "Mean": _mean,
     "EuclideanNorm": _euclidean_norm,
-}.items():
+}
+for _op, _function in _REDUCTIONS.items():
     kernel(_op, shape=given("axes"))(partial(_reduction, _function))
 
 
@@ -103,16 +108,15 @@ kernel("ArgMin", shape=given("axis"))(partial(_arg_extreme, np.ndarray.argmin, n
 def _scan(ufunc: np.ufunc, x: Array, axis: Array, *, exclusive: bool, reverse: bool) -> Array:
     require_rank(axis, 0, "axis")
     dim = normalize_axis(axis.item(), x.ndim)
-    wide = widened(x)
-    out = np.empty(x.shape, wide.dtype)
-    source, target = wide.swapaxes(0, dim), out.swapaxes(0, dim)
+    out = np.empty(x.shape, x.dtype)  # Like TensorFlow, this rounds 16-bit floats at every step.
+    source, target = x.swapaxes(0, dim), out.swapaxes(0, dim)
     if reverse:
         source, target = source[::-1], target[::-1]
     if exclusive:
         target[:1] = ufunc.identity
         source, target = source[:-1], target[1:]
-    ufunc.accumulate(source, 0, wide.dtype.type, target)
-    return out.astype(x.dtype, copy=False)
+    ufunc.accumulate(source, 0, x.dtype.type, target)
+    return out
 
 
 for _op, _ufunc in {"Cumsum": np.add, "Cumprod": np.multiply, "CumulativeLogsumexp": np.logaddexp}.items():

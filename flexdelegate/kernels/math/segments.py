@@ -90,13 +90,14 @@ def _sorted(function: Function, data: Array, segment_ids: Array) -> Array:
     return function(data, segment_ids, count).astype(data.dtype, copy=False)
 
 
-for _name, _function in {
+_SORTED: dict[str, Function] = {
     "Sum": partial(reduce_segments, np.add),
     "Prod": partial(reduce_segments, np.multiply),
     "Max": partial(_extreme, np.maximum),
     "Min": partial(_extreme, np.minimum),
     "Mean": _mean,
-}.items():
+}
+for _name, _function in _SORTED.items():
     kernel(f"Segment{_name}", shape=given("segment_ids"))(partial(_sorted, _function))
 
 

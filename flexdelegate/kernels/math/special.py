@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import special
 
-from flexdelegate.kernels.math.rows import register, require_same_shape, rounded
+from flexdelegate.kernels.math.rows import Function, register, require_same_shape, rounded
 from flexdelegate.kernels.shape_rules import BROADCAST, SAME
 from flexdelegate.kernels.values import Array
 
@@ -18,8 +18,18 @@ def _digamma(x: Array) -> Array:
     return np.where(_is_pole(x), np.nan, special.psi(x))
 
 
+def _from_zero(function: Function) -> Function:
+    """Negative arguments give the value at zero."""
+    return lambda x: function(np.maximum(x, 0))
+
+
+def _zeta(x: Array, q: Array) -> Array:
+    # At a pole, only an even power is infinite with one sign.
+    return np.where(_is_pole(q) & (x > 1) & (x % 2 != 0), np.nan, special.zeta(x, q))
+
+
 def _polygamma(n: Array, x: Array) -> Array:
-    higher = (-1.0) ** (n + 1) * special.gamma(n + 1) * special.zeta(n + 1, x)
+    higher = (-1.0) ** (n + 1) * special.gamma(n + 1) * _zeta(n + 1, x)
     return np.where((n < 0) | (n != np.floor(n)), np.nan, np.where(n == 0, _digamma(x), higher))
 
 
@@ -49,12 +59,12 @@ register(
         "BesselI1e": special.i1e,
         "BesselJ0": special.j0,
         "BesselJ1": special.j1,
-        "BesselK0": special.k0,
-        "BesselK0e": special.k0e,
-        "BesselK1": special.k1,
-        "BesselK1e": special.k1e,
-        "BesselY0": special.y0,
-        "BesselY1": special.y1,
+        "BesselK0": _from_zero(special.k0),
+        "BesselK0e": _from_zero(special.k0e),
+        "BesselK1": _from_zero(special.k1),
+        "BesselK1e": _from_zero(special.k1e),
+        "BesselY0": _from_zero(special.y0),
+        "BesselY1": _from_zero(special.y1),
     },
 )
 register(
@@ -63,7 +73,7 @@ register(
     {
         "Igamma": lambda a, x: np.where(x == 0, 0, np.where(a <= 0, np.nan, special.gammainc(a, x))),
         "Igammac": lambda a, x: np.where(a <= 0, np.nan, special.gammaincc(a, x)),
-        "Zeta": special.zeta,
+        "Zeta": _zeta,
         "Polygamma": _polygamma,
         "Betainc": _betainc,
     },
