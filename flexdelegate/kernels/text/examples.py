@@ -92,13 +92,14 @@ def parse_example_v2(
     ragged_split_types: list[DType],
     dense_shapes: Shapes,
 ) -> Outputs:
-    return _features(
+    *outputs, splits = _features(
         _examples(serialized),
         _is_batch(serialized, names),
         _specs(sparse_keys, sparse_types),
         _specs(dense_keys, Tdense, dense_shapes, defaults),
         _specs(ragged_keys, ragged_value_types, ragged_split_types),
     )
+    return [*outputs, splits if serialized.ndim else [x[:0] for x in splits]]
 
 
 @kernel("ParseExample")
@@ -142,7 +143,14 @@ class _Sequences:
         self.records = parse_records(SequenceExample, serialized)
 
     def context(self, sparse: Specs, dense: Specs, ragged: Specs = ()) -> Outputs:
-        return _features([record.context.feature for record in self.records], self.is_batch, sparse, dense, ragged)
+        maps = [record.context.feature for record in self.records]
+        dense = list(dense)
+        for key, *_ in dense:
+            # In an Example such a feature would count as missing.
+            if any(key in features and not features[key].WhichOneof("kind") for features in maps):
+                raise InvalidArgumentError(f"context feature {key!r} holds no list")
+        *outputs, splits = _features(maps, self.is_batch, sparse, dense, ragged)
+        return [*outputs, [*map(self._record_splits, splits)]]
 
     def sparse(self, specs: Specs) -> Outputs:
         steps = [self._steps(key, dtype) for key, dtype in specs]
@@ -163,8 +171,12 @@ class _Sequences:
         for key, dtype, splits_dtype in specs:
             column, counts = self._steps(key, dtype)
             values, inner = column.ragged(splits_dtype)
-            results.append((values, splits_of(counts, splits_dtype), inner))
+            results.append((values, self._record_splits(splits_of(counts, splits_dtype)), inner))
         return _by_output(results, 3)
+
+    def _record_splits(self, splits: Array) -> Array:
+        """A single record has no rows to split, and TensorFlow gives a scalar that means nothing."""
+        return splits if self.is_batch else splits[0, ...]
 
     def _steps(self, key: str, dtype: DType, is_required: bool = False) -> tuple[Column, Array]:
         found = [record.feature_lists.feature_list.get(key) for record in self.records]

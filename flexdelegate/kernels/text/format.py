@@ -32,7 +32,9 @@ def summary(x: Array, ends: int) -> bytes:
     if dtype_of(x) in (DType.VARIANT, DType.RESOURCE):
         raise UnimplementedError(f"a {dtype_of(x)} has no text form")
     ends = x.size if ends < 0 else min(ends, x.size)
-    if not x.ndim and not ends:
+    if not ends and x.dtype.kind == "b":
+        return b""
+    if not ends and not x.ndim:
         return b"..."
     if x.dtype.kind == "c":  # TensorFlow shows no complex values.
         return b"[%s%s]" % (b" ".join([b"?"] * ends), b"..." * (ends < x.size)) if x.ndim else b"?"

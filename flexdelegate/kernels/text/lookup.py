@@ -178,8 +178,8 @@ def _read_lines(path: str, count: int) -> list[bytes]:
             text = file.read()
     except OSError as error:
         raise NotFoundError(f"cannot read {path}: {error.strerror}") from None
-    # TensorFlow takes only a line feed as the end of a line, and drops a carriage return wherever it stands.
-    lines = text.replace(b"\r", b"").split(b"\n")
+    # Not splitlines: for TensorFlow a carriage return inside a line does not end it.
+    lines = [line.removesuffix(b"\r") for line in text.split(b"\n")]
     if not lines[-1]:
         lines.pop()
     if count > len(lines):

@@ -94,7 +94,7 @@ def _replace(pattern: Pattern, pieces: list[int | bytes], everywhere: bool, text
     while position <= size and (spans := search(text, position, size))[0] != NO_MATCH:
         start, end = spans[0]
         if start == end == last_end:  # An empty match may not touch the match before it.
-            step = character_size(text, position)
+            step = _character_size(text, position)
             out.append(text[position : position + step])
             position += step
             continue
@@ -108,7 +108,7 @@ def _replace(pattern: Pattern, pieces: list[int | bytes], everywhere: bool, text
     return b"".join(out)
 
 
-def character_size(text: bytes, position: int) -> int:
+def _character_size(text: bytes, position: int) -> int:
     """The bytes that the character at a position takes; 1 if it is invalid, or past the end."""
     lead = text[position] if position < len(text) else 0
     size = 1 if lead < 0xC0 else 2 if lead < 0xE0 else 3 if lead < 0xF0 else 4

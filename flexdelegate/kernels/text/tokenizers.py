@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
@@ -15,7 +15,7 @@ from flexdelegate.kernels.ragged.rows import lengths_of, ranges, splits_of
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import SAME
 from flexdelegate.kernels.text.elements import mapped, raw, text_of
-from flexdelegate.kernels.text.patterns import NO_MATCH, Pattern, character_size, compiled
+from flexdelegate.kernels.text.patterns import NO_MATCH, Pattern, compiled
 from flexdelegate.kernels.text.tables import table_of
 from flexdelegate.kernels.values import Array, Value, require_rank, strings
 from flexdelegate.protos.dtypes import DType
@@ -32,27 +32,26 @@ _IGNORABLE = (
 )
 
 
-def _normalized(x: Array, on_ascii: Callable[[bytes], bytes], normalize: Callable[[str], str]) -> Array:
-    return mapped(lambda s: on_ascii(s) if s.isascii() else normalize(s.decode(errors="replace")).encode(), x)
-
-
 @kernel("NormalizeUTF8", shape=SAME)
 def normalize_utf8(x: Array, *, normalization_form: str) -> Array:
     form: Any = normalization_form.upper()
     if form not in ("NFC", "NFD", "NFKC", "NFKD"):
         raise InvalidArgumentError(f"normalization_form must be NFC, NFD, NFKC or NFKD, not {normalization_form!r}")
-    return _normalized(x, bytes, lambda text: unicodedata.normalize(form, text))
+    return mapped(lambda item: unicodedata.normalize(form, item.decode(errors="replace")).encode(), x)
 
 
 @kernel("CaseFoldUTF8", shape=SAME)
 def case_fold_utf8(x: Array) -> Array:
-    return _normalized(x, bytes.lower, _nfkc_casefold)
+    return mapped(_nfkc_casefold, x)
 
 
-def _nfkc_casefold(text: str) -> str:
+def _nfkc_casefold(item: bytes) -> bytes:
+    if item.isascii():
+        return item.lower()
+    text = item.decode(errors="surrogateescape")
     # Each character is mapped alone, so that marks are put in order only after they have been folded.
     mappings = [unicodedata.normalize("NFKD", character).casefold() for character in text]
-    return unicodedata.normalize("NFKC", re.sub(_IGNORABLE, "", "".join(mappings)))
+    return raw(unicodedata.normalize("NFKC", re.sub(_IGNORABLE, "", "".join(mappings))))
 
 
 @kernel("WhitespaceTokenizeWithOffsets")
@@ -79,7 +78,8 @@ def _token_tensors(rows: list[list[Token]]) -> tuple[Array, Array, Array]:
 def regex_split(x: Array, delimiter: Array, kept: Array) -> tuple[Array, ...]:
     pattern = compiled(text_of(delimiter, "delim_regex_pattern"))
     keeps = compiled(source) if (source := text_of(kept, "keep_delim_regex_pattern")) else None
-    rows = [list(_split(item, pattern, keeps)) for item in x.ravel().tolist()]
+    # TensorFlow Text reads each input as a C string, which ends at the first NUL.
+    rows = [list(_split(item.partition(b"\0")[0], pattern, keeps)) for item in x.ravel().tolist()]
     return *_token_tensors(rows), splits_of(map(len, rows))
 
 
@@ -135,7 +135,7 @@ def wordpiece_tokenize(
             else:
                 if not split_unknown_characters:
                     return [(stand_in, 0, len(word))]
-                piece = unknown if use_unknown_token else piece
+                piece = prefix + unknown if use_unknown_token else piece
             found.append((piece, start, bounds[last]))
             first = last
         return found
@@ -151,5 +151,12 @@ def _character_bounds(word: bytes) -> range | list[int]:
         return range(len(word) + 1)
     bounds = [0]
     while bounds[-1] < len(word):
-        bounds.append(bounds[-1] + character_size(word, bounds[-1]))
+        ahead = word[bounds[-1] : bounds[-1] + 4]
+        try:
+            ahead.decode()
+        except UnicodeDecodeError as error:
+            if error.start == 0:  # An invalid sequence counts as one character.
+                bounds.append(bounds[-1] + error.end)
+                continue
+        bounds.append(bounds[-1] + len(ahead.decode(errors="ignore")[0].encode()))
     return bounds
