@@ -8,10 +8,10 @@ from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.context import Context
 from flexdelegate.kernels.data.dataset import DESCRIPTIVE, Dataset, Element
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.state.elements import PartialShape, check_components
+from flexdelegate.kernels.state.elements import check_components
 from flexdelegate.kernels.state.handles import held
 from flexdelegate.kernels.values import Array, Value, dtype_of
-from flexdelegate.protos.convert import Function
+from flexdelegate.protos.convert import Function, PartialShape
 from flexdelegate.protos.dtypes import DType
 
 

@@ -11,9 +11,10 @@ from flexdelegate.errors import InvalidArgumentError, KernelError
 from flexdelegate.kernels.context import Context
 from flexdelegate.kernels.data.dataset import DESCRIPTIVE, Dataset, Element
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.state.elements import PartialShape, check_components
+from flexdelegate.kernels.state.elements import check_components
 from flexdelegate.kernels.state.handles import held, shared
 from flexdelegate.kernels.values import Resource, Value, Variant, as_value
+from flexdelegate.protos.convert import PartialShape
 from flexdelegate.protos.dtypes import DType
 
 

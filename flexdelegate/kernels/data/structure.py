@@ -11,9 +11,10 @@ from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError, UnimplementedError
 from flexdelegate.kernels.data.dataset import DESCRIPTIVE, Dataset, Element, Slices, argument
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.state.elements import PartialShape, fits, padded, shown, stacked
+from flexdelegate.kernels.state.elements import fits, padded, shown, stacked
 from flexdelegate.kernels.state.handles import held
 from flexdelegate.kernels.values import Array, Resource, Value, scalar
+from flexdelegate.protos.convert import PartialShape
 from flexdelegate.protos.dtypes import DType
 
 

@@ -50,7 +50,9 @@ def save_slices(
 
 
 @kernel("Restore", "RestoreSlice", ignores=("preferred_shard",))
-def restore(file_pattern: Array, tensor_name: Array, spec: Array | None = None, *, dt: DType, context: Context) -> Array:
+def restore(
+    file_pattern: Array, tensor_name: Array, spec: Array | None = None, *, dt: DType, context: Context
+) -> Array:
     [(name, part)] = _listed(tensor_name, spec, 1)
     with v1.opened(context.files, scalar(file_pattern, "file_pattern")) as find:
         return slices.assemble(name, find(name), part, dt)

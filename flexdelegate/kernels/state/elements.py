@@ -10,9 +10,8 @@ import numpy as np
 from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.values import Array, Opaque, Shape, Value, dtype_of, strings
+from flexdelegate.protos.convert import PartialShape
 from flexdelegate.protos.dtypes import DType
-
-PartialShape = Shape | None
 
 
 def fits(shape: Shape, partial: PartialShape) -> bool:

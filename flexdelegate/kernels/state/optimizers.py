@@ -83,10 +83,10 @@ def _apply_to_rows(
             target[rows] = value
 
 
-def _optimizer(*names: str, sparse: bool = True) -> Callable[[F], F]:
+def _optimizer(*names: str, dense: bool = True, sparse: bool = True) -> Callable[[F], F]:
     def register(formula: F) -> F:
         for name in names:
-            for op in (f"ResourceApply{name}", f"ResourceSparseApply{name}")[: 1 + sparse]:
+            for op in [f"ResourceApply{name}"] * dense + [f"ResourceSparseApply{name}"] * sparse:
                 kernel(op)(partial(_apply, op, formula))
         return formula
 
@@ -116,7 +116,9 @@ def proximal_descent(var: Array, grad: Array, alpha: Scalar, l1: Scalar, l2: Sca
 
 
 @_optimizer("Momentum")
-def classic_momentum(var: Array, accum: Array, grad: Array, lr: Scalar, momentum: Scalar, use_nesterov: bool) -> Updated:
+def classic_momentum(
+    var: Array, accum: Array, grad: Array, lr: Scalar, momentum: Scalar, use_nesterov: bool
+) -> Updated:
     accum = accum * momentum + grad
     return var - (grad * lr + accum * momentum * lr if use_nesterov else accum * lr), accum
 
@@ -148,7 +150,11 @@ def adagrad_dual_averaging(
 ) -> Updated:
     steps = global_step.astype(var.dtype)
     total, squares = total + grad, squares + grad * grad
-    return -lr * (_shrink(total, steps * l1) if l1 > 0 else total) / (l2 * steps * lr + np.sqrt(squares)), total, squares
+    return (
+        -lr * (_shrink(total, steps * l1) if l1 > 0 else total) / (l2 * steps * lr + np.sqrt(squares)),
+        total,
+        squares,
+    )
 
 
 @_optimizer("Adadelta")
@@ -158,7 +164,7 @@ def adadelta(var: Array, accum: Array, moves: Array, grad: Array, lr: Scalar, rh
     return var - move * lr, accum, moves * rho + move * move * (1 - rho)
 
 
-@_optimizer("Ftrl", "FtrlV2")
+@_optimizer("Ftrl", "FtrlV2", sparse=False)
 def ftrl(
     var: Array,
     accum: Array,
@@ -171,10 +177,6 @@ def ftrl(
     multiply_linear_by_lr: bool,
     l2_shrinkage: Scalar = 0,
 ) -> Updated:
-    _require_signs(
-        positive={} if multiply_linear_by_lr else {"lr": lr},
-        not_negative={"lr": lr, "l1": l1, "l2": l2, "l2_shrinkage": l2_shrinkage, "-lr_power": -lr_power},
-    )
     new_accum = accum + grad * grad
     before, after = (np.sqrt(x) if lr_power == -0.5 else x**-lr_power for x in (accum, new_accum))
     if l2_shrinkage:
@@ -186,6 +188,15 @@ def ftrl(
         linear = linear + (grad - (after - before) / lr * var)
         quadratic = after / lr + 2 * l2
     return np.where(np.abs(linear) > l1, (l1 * np.sign(linear) - linear) / quadratic, 0), new_accum, linear
+
+
+@_optimizer("Ftrl", "FtrlV2", dense=False)
+def checked_ftrl(*slots: Array, **inputs: Any) -> Updated:
+    """Only the sparse op checks its rates."""
+    rates = {name: inputs.get(name, 0) for name in ("lr", "l1", "l2", "l2_shrinkage")}
+    positive = {} if inputs["multiply_linear_by_lr"] else {"lr": inputs["lr"]}
+    _require_signs(positive=positive, not_negative=rates | {"-lr_power": -inputs["lr_power"]})
+    return ftrl(*slots, **inputs)
 
 
 def _average(mean: Array, x: Array, decay: Scalar) -> Array:
@@ -203,7 +214,15 @@ def rms_prop(
 
 @_optimizer("CenteredRMSProp")
 def centered_rms_prop(
-    var: Array, mg: Array, ms: Array, mom: Array, grad: Array, lr: Scalar, rho: Scalar, momentum: Scalar, epsilon: Scalar
+    var: Array,
+    mg: Array,
+    ms: Array,
+    mom: Array,
+    grad: Array,
+    lr: Scalar,
+    rho: Scalar,
+    momentum: Scalar,
+    epsilon: Scalar,
 ) -> Updated:
     mg, ms = _average(mg, grad, rho), _average(ms, grad * grad, rho)
     mom = mom * momentum + grad * lr / np.sqrt(ms - mg * mg + epsilon)

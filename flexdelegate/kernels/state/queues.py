@@ -15,9 +15,10 @@ from flexdelegate.errors import InvalidArgumentError, KernelError
 from flexdelegate.kernels.array.arguments import strict_int
 from flexdelegate.kernels.context import Context
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.state.elements import PartialShape, check_components, is_known, padded, row_count, rows, stacked
+from flexdelegate.kernels.state.elements import check_components, is_known, padded, row_count, rows, stacked
 from flexdelegate.kernels.state.handles import held, shared
 from flexdelegate.kernels.values import Array, Resource, Value, zeros
+from flexdelegate.protos.convert import PartialShape
 from flexdelegate.protos.dtypes import DType
 
 Element = tuple[Value, ...]

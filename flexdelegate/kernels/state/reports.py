@@ -12,6 +12,7 @@ from flexdelegate.errors import InvalidArgumentError, KernelError
 from flexdelegate.kernels.context import Context
 from flexdelegate.kernels.files import disk
 from flexdelegate.kernels.registry import kernel
+from flexdelegate.kernels.text.elements import raw
 from flexdelegate.kernels.values import Array, Opaque, Value, require_rank
 
 _LOG_LEVELS = {"log(info)": logging.INFO, "log(warning)": logging.WARNING, "log(error)": logging.ERROR}
@@ -21,10 +22,6 @@ def _plain(text: bytes) -> str:
     """Text from a model, with no control character that a terminal would obey."""
     decoded = text.decode(errors="backslashreplace")
     return re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", decoded)
-
-
-def _raw(attribute: str) -> bytes:
-    return attribute.encode(errors="surrogateescape")
 
 
 def _summary(tensor: Value, count: int) -> str:
@@ -46,7 +43,7 @@ def check(condition: Array, data: list[Value], *, summarize: int) -> None:
 @kernel("Abort", ignores=("exit_without_error",))
 def abort(*, error_msg: str) -> None:
     """TensorFlow ends the process, which is not a model's to end."""
-    raise KernelError(f"the model aborted: {_plain(_raw(error_msg))}")
+    raise KernelError(f"the model aborted: {_plain(raw(error_msg))}")
 
 
 @kernel("Print")
@@ -55,20 +52,20 @@ def print_and_pass_on(
 ) -> Value:
     state["calls"] = state.get("calls", 0) + 1
     if first_n < 0 or state["calls"] <= first_n:
-        print(_plain(_raw(message)), *(_summary(tensor, summarize) for tensor in data), sep="", file=sys.stderr)
+        print(_plain(raw(message)), *(_summary(tensor, summarize) for tensor in data), sep="", file=sys.stderr)
     return x
 
 
 @kernel("PrintV2")
 def print_text(text: Array, *, output_stream: str, end: str, context: Context) -> None:
     require_rank(text, 0, "input")
-    line = text.item() + _raw(end)
+    line = text.item() + raw(end)
     if output_stream in ("stdout", "stderr"):
         print(_plain(line), end="", file=getattr(sys, output_stream), flush=True)
     elif output_stream in _LOG_LEVELS:
         logging.getLogger("flexdelegate").log(_LOG_LEVELS[output_stream], "%s", _plain(text.item()))
     elif output_stream.startswith("file://"):
-        disk.append(context.files.check(_raw(output_stream.removeprefix("file://"))), line)
+        disk.append(context.files.check(raw(output_stream.removeprefix("file://"))), line)
     else:
         raise InvalidArgumentError(f"{output_stream!r} is not stdout, stderr, {', '.join(_LOG_LEVELS)} or file://PATH")
 

@@ -10,9 +10,10 @@ from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.array.arguments import int_list, require_min_rank, strict_int
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.state.elements import PartialShape, fits, is_known, merged, row_count, rows, shown, stacked
+from flexdelegate.kernels.state.elements import fits, is_known, merged, row_count, rows, shown, stacked
 from flexdelegate.kernels.state.handles import held, require_dtype
 from flexdelegate.kernels.values import Array, Resource, Shape, Value, as_value, dtype_of, zeros
+from flexdelegate.protos.convert import PartialShape
 from flexdelegate.protos.dtypes import DType
 
 _FLOW = np.broadcast_to(np.float32(0), ())
