@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from flexdelegate import protos
@@ -19,13 +20,14 @@ _STRING, _VECTOR = 5, 10
 class FlexNode(NamedTuple):
     op: str
     attrs: dict[str, Any]
-    """With the op's defaults filled in."""
+    """With the op's defaults filled in. Nodes that are stored alike share them, so they must not be changed."""
 
     def functions(self) -> list[str]:
         """The subgraphs that single-function attributes name."""
         return [value.name for value in self.attrs.values() if isinstance(value, Function)]
 
 
+@lru_cache(maxsize=1024)
 def decode(options: bytes) -> FlexNode:
     from google.protobuf.message import DecodeError
 

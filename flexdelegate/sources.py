@@ -13,16 +13,22 @@ if TYPE_CHECKING:
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 
+def source_name(source: Source) -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else "the given content"
+
+
 def read_source(source: Source) -> tuple[bytes, str]:
     """The bytes, and the name by which messages call them."""
     if isinstance(source, bytes | bytearray | memoryview):
-        return bytes(source), "the given content"
+        return bytes(source), source_name(source)
     if not isinstance(source, str | os.PathLike):
         raise UsageError(f"expected a path or bytes, not {type(source).__name__}")
     name = os.fspath(source)
     if os.path.isdir(name):
         saved = os.path.exists(os.path.join(name, "saved_model.pb"))
-        raise ModelError(f"{name} is a {'SavedModel folder: convert or freeze it first' if saved else 'folder, not a file'}")
+        raise ModelError(
+            f"{name} is a {'SavedModel folder: convert or freeze it first' if saved else 'folder, not a file'}"
+        )
     try:
         with open(name, "rb") as file:
             return file.read(), name

@@ -52,6 +52,17 @@ class Tensor:
     def is_static(self) -> bool:
         return self.shape is not None and all(type(size) is int for size in self.shape)
 
+    @property
+    def initial_shape(self) -> tuple[int, ...]:
+        """The shape that a runtime starts with."""
+        return self.placeholder_shape or tuple([size if type(size) is int else 1 for size in self.shape or ()])
+
+    def accepts(self, shape: Sequence[int]) -> bool:
+        """Whether a shape is among those that this tensor's stands for."""
+        if self.shape is None:
+            return True
+        return len(self.shape) == len(shape) and all(type(x) is not int or x == y for x, y in zip(self.shape, shape))
+
     def array(self) -> np.ndarray:
         """A constant's stored values; numbers are a view of `data`."""
         if self.data is None or self.shape is None:

@@ -105,9 +105,8 @@ class _Writer:
         out = self.out
         signature = tuple([size if type(size) is int else -1 for size in tensor.shape or ()])
         dynamic = -1 in signature
-        stored = tensor.placeholder_shape or (tuple(map(abs, signature)) if dynamic else signature)
         return out.table(
-            out.ints(stored),
+            out.ints(tensor.initial_shape),
             schema.TYPE_NUMBERS[tensor.dtype] or None,
             self.buffer_numbers[id(tensor.data)] if tensor.data else None,
             out.text(tensor.name),

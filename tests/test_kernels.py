@@ -1,20 +1,8 @@
 """Every kernel against the results recorded from TensorFlow."""
 
-from functools import cache
-
 import pytest
 
-from tests.oracle.check import RECORDED, describe, recorded_cases, verdict
-
-
-@cache
-def cases_by_op():
-    table = {}
-    for path in sorted(RECORDED.glob("*.json.xz")):
-        family = path.name.split(".")[0]
-        for case in recorded_cases(family):
-            table.setdefault(f"{family}-{case.op}", []).append(case)
-    return table
+from tests.oracle.check import cases_by_op, describe, verdict
 
 
 @pytest.mark.parametrize("name", cases_by_op())

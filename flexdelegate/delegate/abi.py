@@ -101,6 +101,9 @@ _libc = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
 realloc = PYFUNCTYPE(c_void_p, c_void_p, c_size_t)(("realloc", _libc))
 free = PYFUNCTYPE(None, c_void_p)(("free", _libc))
 
+DO_NOTHING = ctypes.cast(_libc.clock, c_void_p).value
+"""A C function that reads no arguments and has no effect."""
+
 READ, WRITE = 0x100, 0x200
 memory_at = PYFUNCTYPE(ctypes.py_object, c_void_p, ctypes.c_ssize_t, c_int)(
     ("PyMemoryView_FromMemory", ctypes.pythonapi)

@@ -82,7 +82,7 @@ class Binding:
     def _survey(self, first: Context) -> None:
         """Learn every subgraph's context, and name all the ops that we lack at once."""
         contexts, missing, taken = [], {}, False
-        for index, context in enumerate(first.subgraph_contexts(self._subgraph_count())):
+        for index, context in enumerate(first.subgraph_contexts()):
             contexts.append(context)
             for node in context.nodes():
                 taken |= node.name == "TfLiteFlexDelegate"
@@ -94,10 +94,6 @@ class Binding:
         if taken:
             message = "TensorFlow is imported, so its own Flex delegate took this model; use flexdelegate.Interpreter"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
-
-    def _subgraph_count(self) -> int | None:
-        native = self.native()
-        return native.NumSubgraphs() if hasattr(native, "NumSubgraphs") else None
 
     def _bound(self, context: Context, node: NativeNode) -> FlexNode:
         """Kernels outlive partitions, so that a random op's counter survives a second claim."""

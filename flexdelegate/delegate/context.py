@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import struct
 from collections.abc import Iterator, Sequence
 from ctypes import byref, c_int, c_void_p
@@ -93,17 +94,25 @@ class Context:
 
     # The rest works only while the runtime applies a delegate.
 
-    def subgraph_contexts(self, count: int | None) -> Iterator[Context]:
+    def subgraph_contexts(self) -> Iterator[Context]:
         """Every subgraph's context in index order, each open for inspection until the next is asked for."""
-        acquire = abi.AcquireSubgraphContext(self.struct.AcquireSubgraphContext)
-        release = abi.ReleaseSubgraphContext(self.struct.ReleaseSubgraphContext)
-        found, index = c_void_p(), 0
-        while index != count and acquire(self.address, index, byref(found)) == abi.OK and found.value:
+        for index in itertools.count():
+            if not (address := self._acquire(index)):
+                return
             try:
-                yield Context(found.value)
+                yield Context(address)
             finally:
-                release(self.address, index)
-            index += 1
+                abi.ReleaseSubgraphContext(self.struct.ReleaseSubgraphContext)(self.address, index)
+
+    def _acquire(self, index: int) -> int | None:
+        # Asking past the end is the only way to count, and the runtime would repeat its complaint in every later error.
+        report, self.struct.ReportError = self.struct.ReportError, abi.DO_NOTHING
+        found = c_void_p()
+        try:
+            status = abi.AcquireSubgraphContext(self.struct.AcquireSubgraphContext)(self.address, index, byref(found))
+        finally:
+            self.struct.ReportError = report
+        return found.value if status == abi.OK else None
 
     def nodes(self, numbers: Sequence[int] | None = None) -> Iterator[NativeNode]:
         """The given nodes, or those of the execution plan."""

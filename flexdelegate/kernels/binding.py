@@ -24,52 +24,32 @@ _HINTS = frozenset(
 _BLAS_MODULES = ("linalg", "matmul", "einsum", "conv", "resize", "audio")
 
 
-class BoundKernel:
-    """`run(*inputs)` takes the node's inputs flat, and gives its outputs as a flat list."""
+class Convention:
+    """How a kernel or a lowering rule is called for one node: which keywords it gets, and how its inputs group."""
 
-    def __init__(self, op: str, attrs: Mapping[str, Any], context: Context | None) -> None:
-        found = registry.find(op)
-        if found is None:
-            raise MissingKernelError.listing({op: ""})
+    def __init__(
+        self,
+        op: str,
+        function: Callable[..., Any],
+        attrs: Mapping[str, Any],
+        extras: Mapping[str, Any],
+        ignores: Sequence[str],
+    ) -> None:
         self.op = op
         self.definition = definition = op_def(op)
         self.attrs = {**definition.defaults, **attrs} if definition else dict(attrs)
-        self.shape_rule = found.shape
-        self._positional, keywords = _parameters(found.function)
-        offered = self.attrs | {"context": context, "state": {}}
-        if missing := [name for name, required in keywords.items() if required and name not in offered]:
+        self._positional, wanted = _parameters(function)
+        offered = {**self.attrs, **extras}
+        if missing := [name for name, required in wanted.items() if required and name not in offered]:
             raise InvalidArgumentError(f"attribute {missing[0]} is missing")
         if definition:
-            _refuse_unread_attrs(definition, attrs, {*keywords, *found.ignores})
-
-        self.is_stateful = "context" in keywords or "state" in keywords or not definition or definition.is_stateful
-        self.keeps_inputs = self.is_stateful or found.keeps_inputs or not found.is_ours or self._returns_handles()
-        self.may_use_blas = not found.is_ours or _multiplies_matrices(found.function)
+            _refuse_unread_attrs(definition, attrs, {*wanted, *ignores})
+        self.keywords = {name: offered[name] for name in wanted if name in offered}
         self._spans = _spans(definition, self.attrs) if definition else None
-        chosen = {name: offered[name] for name in keywords if name in offered}
-        self.run = self._flat(partial(found.function, **chosen) if chosen else found.function)
 
-    def _returns_handles(self) -> bool:
-        assert self.definition
-        kinds = [
-            self.attrs.get(arg.dtype) if isinstance(arg.dtype, str) else arg.dtype for arg in self.definition.outputs
-        ]
-        flat = [kind for item in kinds for kind in (item if isinstance(item, list) else [item])]
-        return DType.VARIANT in flat or DType.RESOURCE in flat
-
-    def _flat(self, function: Callable[..., Any]) -> Callable[..., list[Value]]:
-        spans = self._spans
-        if spans and any(isinstance(span, slice) for span in spans):
-            inner = function
-
-            def function(*inputs: Value) -> Any:
-                flat = list(inputs)
-                return inner(*[flat[span] for span in spans])
-
-        outputs = self.definition.outputs if self.definition else []
-        if len(outputs) == 1 and not outputs[0].count:
-            return lambda *inputs: [as_value(function(*inputs))]
-        return lambda *inputs: _flatten(function(*inputs))
+    def grouped(self, inputs: list[Any]) -> list[Any]:
+        """Flat inputs, with each list argument as a list."""
+        return inputs if self._spans is None else [inputs[span] for span in self._spans]
 
     def check_counts(self, inputs: int, outputs: int | None = None) -> None:
         if self.definition is None:
@@ -80,6 +60,42 @@ class BoundKernel:
         ):
             if got is not None and got != (wanted := sum(arg.length(self.attrs) for arg in args)):
                 raise InvalidArgumentError(f"the node has {got} {what}, but the op has {wanted}")
+
+
+class BoundKernel(Convention):
+    """`run(*inputs)` takes the node's inputs flat, and gives its outputs as a flat list."""
+
+    def __init__(self, op: str, attrs: Mapping[str, Any], context: Context | None) -> None:
+        found = registry.find(op)
+        if found is None:
+            raise MissingKernelError.listing({op: ""})
+        super().__init__(op, found.function, attrs, {"context": context, "state": {}}, found.ignores)
+        self.shape_rule = found.shape
+        has_state = "context" in self.keywords or "state" in self.keywords
+        self.is_stateful = has_state or not self.definition or self.definition.is_stateful
+        self.keeps_inputs = self.is_stateful or found.keeps_inputs or not found.is_ours or self._returns_handles()
+        self.may_use_blas = not found.is_ours or _multiplies_matrices(found.function)
+        self.run = self._flat(partial(found.function, **self.keywords) if self.keywords else found.function)
+
+    def _returns_handles(self) -> bool:
+        assert self.definition
+        kinds = [
+            self.attrs.get(arg.dtype) if isinstance(arg.dtype, str) else arg.dtype for arg in self.definition.outputs
+        ]
+        flat = [kind for item in kinds for kind in (item if isinstance(item, list) else [item])]
+        return DType.VARIANT in flat or DType.RESOURCE in flat
+
+    def _flat(self, function: Callable[..., Any]) -> Callable[..., list[Value]]:
+        if any(isinstance(span, slice) for span in self._spans or ()):
+            inner = function
+
+            def function(*inputs: Value) -> Any:
+                return inner(*self.grouped(list(inputs)))
+
+        outputs = self.definition.outputs if self.definition else []
+        if len(outputs) == 1 and not outputs[0].count:
+            return lambda *inputs: [as_value(function(*inputs))]
+        return lambda *inputs: _flatten(function(*inputs))
 
     def shape_inputs(self, count: int) -> list[int]:
         """The positions of the inputs whose values decide the output shapes."""

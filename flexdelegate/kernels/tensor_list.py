@@ -305,13 +305,11 @@ def _concat(source: TensorList, shape: PartialShape, leading_dims: list[int]) ->
     for found in shapes:
         trailing = _merged(trailing, found and found[1:])
     firsts = {found[0] for found in shapes[2:] if found}
-    # An unset element is as long as the list declares, or as all set ones are, or as `leading_dims` says.
-    common = source.element_shape[0] if source.element_shape else -1
-    if common < 0 and len(firsts) == 1 and (shape is None or -1 in shape[1:]):
-        common = min(firsts)
+    # An unset element is as long as `leading_dims` says, or else as the list declares or all the set ones are.
+    common = max(min(firsts) if len(firsts) == 1 else -1, source.element_shape[0] if source.element_shape else -1)
     for i, item in enumerate(items):
         if item is None:
-            first = common if common >= 0 or i >= len(leading_dims) else leading_dims[i]
+            first = leading_dims[i] if i < len(leading_dims) else common
             items[i] = _blank(None if trailing is None else (first, *trailing), dtype)
     joined = np.concatenate(items) if items else _blank(None if trailing is None else (0, *trailing), dtype)
     return joined, np.array([len(item) for item in items], np.int64)

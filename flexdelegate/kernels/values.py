@@ -51,7 +51,7 @@ def as_value(value: Any) -> Value:
 
 def from_user(value: Any) -> Value:
     """The tensor for what a caller passed, with text as UTF-8 and Python numbers typed as TensorFlow types them."""
-    if isinstance(value, Opaque):
+    if (type(value) is np.ndarray and value.dtype.kind not in "OSU") or isinstance(value, Opaque):
         return value
     array = np.asarray(value)
     typed = isinstance(value, np.ndarray | np.generic)

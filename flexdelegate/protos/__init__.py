@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
     # The classes are made at run time, so a type checker can know nothing of their fields.
-    AttrValue = FunctionDef = GraphDef = NodeDef = TensorProto = TensorShapeProto = Any
+    AttrValue: TypeAlias = Any
+    FunctionDef: TypeAlias = Any
+    GraphDef: TypeAlias = Any
+    NodeDef: TypeAlias = Any
+    TensorProto: TypeAlias = Any
+    TensorShapeProto: TypeAlias = Any
 
 
 def __getattr__(name: str) -> Any:

@@ -121,6 +121,7 @@ def splits_and_joins(draw, case):
         made = case.run("TensorListSplit", draw.array(lists.dtype, (lengths.sum(), *lists.shape[1:])), hint, lengths)
     else:
         made = lists.some_list()
+    case.beyond_tensorflow = True  # It gives up on some unset elements whose length the list does tell.
     if case.op == "TensorListConcat":
         lists.read(case.op, made, element_shape=hint.tolist() if hint.ndim else None)
     else:

@@ -2,6 +2,7 @@
 
 import json
 import lzma
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,16 @@ TOLERANCE = {
 
 def recorded_cases(family):
     return json.loads(lzma.decompress((RECORDED / f"{family}.json.xz").read_bytes()), object_hook=from_json)
+
+
+@cache
+def cases_by_op():
+    table = {}
+    for path in sorted(RECORDED.glob("*.json.xz")):
+        family = path.name.split(".")[0]
+        for case in recorded_cases(family):
+            table.setdefault(f"{family}-{case.op}", []).append(case)
+    return table
 
 
 def tensorflow_lacks_it(case):

@@ -1,5 +1,6 @@
 """Runs in TensorFlow's environment: answers each case on standard input with eager TensorFlow's result."""
 
+import inspect
 import json
 import os
 import sys
@@ -19,15 +20,17 @@ def run_op(op, inputs, attrs):
         if attr.name in attrs and attr.type in ("type", "list(type)"):
             value = attrs[attr.name]
             arguments[attr.name] = [*map(tf.as_dtype, value)] if isinstance(value, list) else tf.as_dtype(value)
-    for arg, value in zip(definition.input_arg, inputs, strict=True):
+    # tf.raw_ops spells some inputs otherwise than the op's definition does, but keeps their order.
+    for name, arg, value in zip(inspect.signature(function).parameters, definition.input_arg, inputs):
         # An explicit type attribute marks plain integers as quantized.
         dtype = tf.as_dtype(arg.type) if arg.type else arguments.get(arg.type_attr)
         items = [as_tensor(item, dtype) for item in (value if isinstance(value, list) else [value])]
-        name = arg.name + "_" * (arg.name in ("lambda", "in", "global", "from"))
         arguments[name] = items if isinstance(value, list) else items[0]
     for arg in definition.input_arg:
         for implied in (arg.type_attr, arg.number_attr, arg.type_list_attr):
             arguments.pop(implied, None)
+    if "squeeze_dims" in arguments:
+        arguments["axis"] = arguments.pop("squeeze_dims")
     return [output for output in tf.nest.flatten(function(**arguments)) if output is not None]
 
 

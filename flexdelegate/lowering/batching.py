@@ -1,0 +1,73 @@
+"""Moving the part of a loop body that depends only on the trip's inputs in front of the loop, for all trips at once."""
+
+from __future__ import annotations
+
+from flexdelegate.lowering import shapes
+from flexdelegate.lowering.builder import Builder, Size
+from flexdelegate.lowering.dims import is_known
+from flexdelegate.lowering.emitter import is_quantized
+from flexdelegate.lowering.target import Declined
+from flexdelegate.lowering.tracer import Scope
+from subgraphs import Operator, Subgraph, Tensor
+
+_OVER_BATCH = ("FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D")
+
+
+def hoist_sequences(
+    b: Builder, body: Subgraph, indices: set[Tensor], count: Size, scope: Scope
+) -> dict[Tensor, Tensor]:
+    """For each tensor of the body that can be computed ahead, its values for all trips, stacked."""
+    local = {*body.inputs, *(x for op in body.ops for x in op.outputs)}
+    found: dict[Tensor, Tensor] = {}
+    weights: dict[Tensor, Operator] = {}
+
+    def outer(x: Tensor | None) -> Tensor | None:
+        return b.op("DEQUANTIZE", scope[weights[x].inputs[0]]) if x in weights else scope[x]
+
+    for op in body.ops:
+        if len(op.outputs) != 1 or op.outputs[0].shape is None or is_quantized(op.outputs[0]):
+            continue
+        if op.name == "DEQUANTIZE" and op.inputs[0].data is not None:
+            weights[op.outputs[0]] = op
+            local.discard(op.outputs[0])
+        elif op.name == "GATHER" and op.inputs[1] in indices and op.inputs[0] not in local and not op.options["axis"]:
+            whole = outer(op.inputs[0])
+            if whole and whole.shape and whole.shape[0] == count:
+                found[op.outputs[0]] = whole
+        elif any(x in found for x in op.inputs) and all(x in found or x not in local for x in op.inputs):
+            try:
+                found[op.outputs[0]] = _batched(b, op, [found.get(x) or outer(x) for x in op.inputs], found)
+            except Declined:
+                continue
+    return found
+
+
+def _batched(b: Builder, op: Operator, inputs: list[Tensor | None], found: dict[Tensor, Tensor]) -> Tensor:
+    x, rank = inputs[0], b.rank(op.outputs[0])
+    assert x is not None
+    stacked = [source in found for source in op.inputs]
+    if op.name in shapes.UNARY or op.name in shapes.BROADCASTING:
+        if any(is_stacked and b.rank(source) != rank for source, is_stacked in zip(op.inputs, stacked)):
+            raise Declined("an operand has a lower rank")
+        if op.name in ("DIV", "FLOOR_DIV", "FLOOR_MOD", "POW") and x.dtype != "float32":
+            raise Declined("it can fail on its values")
+        return b.op(op.name, *inputs, dtype=op.outputs[0].dtype, **op.options)
+    if any(stacked[1:]):
+        raise Declined("only the first operand may vary")
+    shape = b.shape(x)
+    if op.name == "FULLY_CONNECTED" and (op.options["keepNumDims"] or len(shape) == 3):
+        if shape[-1] != b.shape(op.inputs[1])[1]:
+            raise Declined("it reshapes its input")
+        return _copied(b, op, inputs, keepNumDims=True)
+    if op.name in _OVER_BATCH[1:] and not is_quantized(inputs[1]):
+        merged = b.reshape(x, [b.calc("MUL", *shape[:2]), *shape[2:]])
+        result = _copied(b, op, [merged, *inputs[1:]])
+        return b.reshape(result, [*shape[:2], *b.shape(result)[1:]])
+    if op.name == "RESHAPE" and all(map(is_known, b.shape(op.outputs[0]))):
+        return b.reshape(x, [shape[0], *b.shape(op.outputs[0])])
+    raise Declined("it is not known to work row by row")
+
+
+def _copied(b: Builder, op: Operator, inputs: list[Tensor | None], **options: bool) -> Tensor:
+    version = max(op.version, 5 if options else 1)  # The version that brought FULLY_CONNECTED's keepNumDims.
+    return b.emit(Operator(op.name, inputs, [], op.options | options, version=version), dtypes=["float32"])[0]

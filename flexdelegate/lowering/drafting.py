@@ -1,0 +1,149 @@
+"""The first pass: each Flex op is folded, replaced by a rule, or kept with a reason."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from flexdelegate import flex_ops
+from flexdelegate.errors import Error
+from flexdelegate.kernels import registry as kernels
+from flexdelegate.kernels.binding import BoundKernel, Convention
+from flexdelegate.lowering import folding, registry
+from flexdelegate.lowering.builder import Builder
+from flexdelegate.lowering.dims import broadcast, is_known
+from flexdelegate.lowering.effects import has_own_state, is_pure
+from flexdelegate.lowering.emitter import Facts, is_quantized
+from flexdelegate.lowering.target import Declined
+from flexdelegate.lowering.tracer import Scope, Tracer, with_origins
+from flexdelegate.lowering.virtual import Virtual, origins_of
+from flexdelegate.protos.convert import Function
+from flexdelegate.protos.dtypes import DType
+from subgraphs import Model, Operator, Subgraph, Tensor
+
+_HANDLES = ("variant", "resource")
+_MAX_TRIAL_ELEMENTS = 1 << 24
+
+
+class Drafter(Tracer):
+    def __init__(self, facts: Facts, model: Model, kept: dict[Operator, str]) -> None:
+        super().__init__(facts)
+        self.functions = {graph.name: graph for graph in model.subgraphs}
+        self.kept = kept
+        """Ops that must stay, because a value that stems from them cannot be lowered; with the reason."""
+        self.reasons: dict[Operator, tuple[Operator, str]] = {}
+        """For each Flex op of the draft, the op of the original that it copies, and why it stays."""
+        self._call_sites: dict[Subgraph, Operator] = {}
+
+    def step(self, b: Builder, op: Operator, inputs: list[Any], scope: Scope) -> list[Any]:
+        if not op.is_flex:
+            return super().step(b, op, inputs, scope)
+        node = flex_ops.node_of(op)
+        try:
+            return self._folded(b, op, node, inputs) or self._lowered(b, op, node, inputs)
+        except Declined as declined:
+            reason = str(declined)
+        inputs = self.materialized(b, inputs, reason if op in self.kept else f"{node.op} stays: {reason}")
+        for name in node.functions():
+            if name in self.functions:
+                # A dataset hands its functions whatever shapes its elements have.
+                graph = self.functions[name]
+                self.root(
+                    graph, None if b.target.trust_shapes else [x.shape and [None] * len(x.shape) for x in graph.inputs]
+                )
+        results = self.copy(b, op, inputs, self._foreseen(b, op, node, inputs))
+        self.reasons.setdefault((results and results[0].producer) or b.graph.ops[-1], (op, reason))
+        return results
+
+    def _kernel(self, op: Operator, node: flex_ops.FlexNode, inputs: list[Any]) -> BoundKernel | None:
+        """The op's kernel, if it is harmless to run now."""
+        tensors = [*inputs, *op.outputs]
+        if any(isinstance(x, Virtual) or x.dtype in _HANDLES for x in tensors) or not is_pure(op):
+            return None
+        try:
+            kernel = BoundKernel(node.op, node.attrs, None)
+            kernel.check_counts(len(inputs), len(op.outputs))
+        except Error:
+            return None
+        return None if kernel.is_stateful else kernel
+
+    def _folded(self, b: Builder, op: Operator, node: flex_ops.FlexNode, inputs: list[Any]) -> list[Tensor] | None:
+        values = [b.value(x) if type(x) is Tensor else None for x in inputs]
+        if any(value is None for value in values) or not (kernel := self._kernel(op, node, inputs)):
+            return None
+        if not b.worth_folding(inputs, sum(math.prod(filter(is_known, x.shape or ())) for x in op.outputs)):
+            return None
+        results = folding.attempt(kernel.run, values)
+        if results is None or not b.worth_folding(inputs, sum(result.nbytes for result in results)):
+            return None
+        constants = [b.constant(result) for result in results]
+        return constants if [x.dtype for x in constants] == [x.dtype for x in op.outputs] else None
+
+    def _lowered(self, b: Builder, op: Operator, node: flex_ops.FlexNode, inputs: list[Any]) -> list[Any]:
+        if op in self.kept:
+            raise Declined(self.kept[op])
+        if kernels.is_overridden(node.op):
+            raise Declined("a kernel of your own defines it")
+        if any(type(x) is Tensor and is_quantized(x) for x in [*inputs, *op.outputs]):
+            raise Declined("it works on quantized tensors")
+        virtuals = [x for x in inputs if isinstance(x, Virtual)]
+        reasons = []
+        for rule in registry.find(node.op):
+            if all(isinstance(x, rule.takes) for x in virtuals):
+                try:
+                    return self._applied(b, op, node, rule, inputs)
+                except Declined as reason:
+                    reasons.append(reason)
+        raise reasons[0] if reasons else Declined("builtins cannot express it")
+
+    def _applied(
+        self, b: Builder, op: Operator, node: flex_ops.FlexNode, rule: registry.Rule, inputs: list[Any]
+    ) -> list[Any]:
+        def call(inner: Builder, function: Function, *args: Any) -> list[Any]:
+            if (graph := self.functions.get(function.name)) is None:
+                raise Declined(f"the model has no subgraph {function.name!r}")
+            if self._call_sites.setdefault(graph, op) is not op and any(map(has_own_state, graph.ops)):
+                raise Declined(f"function {function.name!r} has state, and more than one caller")
+            return self.inline(inner, graph, args)
+
+        mark = len(b.graph.ops)
+        try:
+            convention = Convention(node.op, rule.function, node.attrs, {"op": node.op, "call": call}, rule.ignores)
+            convention.check_counts(len(inputs), len(op.outputs))
+            results = _flat(rule.function(b, *convention.grouped(inputs), **convention.keywords))
+            if len(results) != len(op.outputs):
+                raise Declined(f"it has {len(op.outputs)} outputs where {len(results)} are expected")
+            for result, stored in zip(results, op.outputs):
+                if type(result) is Tensor and result.dtype != stored.dtype:
+                    raise Declined(f"builtins would give {result.dtype}, not {stored.dtype}")
+        except (Declined, Error, ValueError, LookupError, ZeroDivisionError) as error:
+            # Pure ops that it left are dropped later. A loop with effects must not run beside the op that stays.
+            b.graph.ops[mark:] = [left for left in b.graph.ops[mark:] if is_pure(left)]
+            if b.facts.budget < 0:
+                raise
+            raise Declined(
+                str(error) if isinstance(error, Declined | Error) else f"its operands are invalid ({error})"
+            ) from None
+        return with_origins(results, origins_of(inputs) | {op})
+
+    def _foreseen(self, b: Builder, op: Operator, node: flex_ops.FlexNode, inputs: list[Tensor]) -> list[Tensor]:
+        """The op's outputs, with the shapes that its kernel's shape rule gives."""
+        settled = b.target.trust_shapes and b.target.trust_stored and all(x.is_static for x in op.outputs)
+        if settled or any(x.shape is None for x in inputs) or not (kernel := self._kernel(op, node, inputs)):
+            return op.outputs
+        shapes: list[Any] = [x.shape for x in inputs]
+        found = None
+        if kernel.shape_rule and kernel.shape_rule.how != "trial":
+            found = [shapes[0] if kernel.shape_rule.how == "same" else broadcast(*shapes)] * len(op.outputs)
+        elif all(x.is_static for x in inputs) and sum(map(math.prod, shapes)) <= _MAX_TRIAL_ELEMENTS:
+            dtypes = [DType.of(x.dtype) for x in inputs]
+            found = kernel.output_shapes(shapes, dtypes, [b.value(x) for x in inputs], len(op.outputs))
+        if found is None:
+            return op.outputs
+        return [b.tensor(x.dtype, shape, x.quantization) for x, shape in zip(op.outputs, found)]
+
+
+def _flat(result: Any) -> list[Any]:
+    if isinstance(result, tuple | list):
+        return [value for item in result for value in _flat(item)]
+    return [] if result is None else [result]

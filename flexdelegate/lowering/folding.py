@@ -1,0 +1,65 @@
+"""Computing builtin ops on constants, with the kernels of the TensorFlow ops that they correspond to."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from flexdelegate.kernels.binding import BoundKernel
+from flexdelegate.kernels.values import Array
+from flexdelegate.protos.dtypes import DType
+from flexdelegate.protos.op_defs import op_def
+
+_SAME_NAME = """ABS ADD_N ARG_MAX ARG_MIN ATAN2 BROADCAST_ARGS BROADCAST_TO CAST CEIL COS CUMSUM DIV EQUAL EXP EXPAND_DIMS
+    FILL FLOOR FLOOR_DIV FLOOR_MOD GATHER_ND GREATER GREATER_EQUAL LESS LESS_EQUAL LOG LOGICAL_AND LOGICAL_NOT LOGICAL_OR
+    MAXIMUM MEAN MINIMUM MUL NEG NOT_EQUAL ONE_HOT PACK PAD POW RANGE RELU RESHAPE REVERSE_V2 ROUND RSQRT SCATTER_ND
+    SELECT SELECT_V2 SIGN SIN SLICE SPLIT SPLIT_V SQRT SQUARE SQUARED_DIFFERENCE SQUEEZE STRIDED_SLICE SUB SUM TANH TILE
+    TRANSPOSE UNPACK UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_SUM WHERE"""
+_TENSORFLOW_OPS = {name: name.title().replace("_", "") for name in _SAME_NAME.split()} | {
+    "ADD": "AddV2",
+    "CONCATENATION": "ConcatV2",
+    "GATHER": "GatherV2",
+    "LOGISTIC": "Sigmoid",
+    "PADV2": "PadV2",
+    **{f"REDUCE_{name.upper()}": name for name in ("All", "Any", "Max", "Min", "Prod")},
+}
+MOVES_DATA = frozenset(
+    ["CONCATENATION", "EXPAND_DIMS", "GATHER", "PACK", "RESHAPE", "SLICE", "SQUEEZE", "STRIDED_SLICE", "UNPACK"]
+)
+"""These do not look at the values that they move, so they can be computed on symbols too."""
+
+
+def can_fold(name: str, options: dict[str, Any]) -> bool:
+    return name in _TENSORFLOW_OPS and not options.get("fusedActivationFunction") and not options.get("offset")
+
+
+def fold(name: str, inputs: list[Array], options: dict[str, Any], dtypes: list[str]) -> list[Array] | None:
+    """The op's results, or None if the kernel refuses: the runtime then has its say when the op runs."""
+    definition = op_def(_TENSORFLOW_OPS[name])
+    assert definition
+    attrs = {_snake_case(option): value for option, value in options.items()}
+    if name in ("CONCATENATION", "GATHER"):
+        inputs = [*inputs, np.array(attrs.get("axis", 0), np.int32)]
+    attrs |= dict.fromkeys(["DstT", "output_type"], DType.of(dtypes[0]))
+    attrs |= dict.fromkeys(["num", "num_split"], len(dtypes))
+    attrs |= {"N": len(inputs) - (name == "CONCATENATION"), "squeeze_dims": list(attrs.get("squeeze_dims") or ())}
+    try:
+        kernel = BoundKernel(definition.name, {k: v for k, v in attrs.items() if k in definition.kinds}, None)
+    except Exception:
+        return None
+    return attempt(kernel.run, inputs)
+
+
+def attempt(run: Callable[..., list[Array]], inputs: list[Array]) -> list[Array] | None:
+    try:
+        with np.errstate(all="ignore"):
+            return run(*inputs)
+    except Exception:
+        return None
+
+
+def _snake_case(name: str) -> str:
+    return re.sub("[A-Z]", lambda letter: "_" + letter[0].lower(), name)

@@ -1,0 +1,83 @@
+"""The second pass: loops of the draft are recognized and rebuilt in the form that runs fastest."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from flexdelegate.lowering import rows
+from flexdelegate.lowering.builder import Builder
+from flexdelegate.lowering.effects import has_own_state, is_pure
+from flexdelegate.lowering.scan import Scan, counted_loop
+from flexdelegate.lowering.tracer import Scope, Tracer
+from subgraphs import Operator, Subgraph, Tensor
+
+_FIRST_ROWS = 32
+
+
+class LoopOptimizer(Tracer):
+    def __init__(self, facts: Any, reasons: dict[Operator, Any]) -> None:
+        super().__init__(facts)
+        self.reasons = reasons
+
+    def copy(self, b: Builder, op: Operator, inputs: list[Any], like: Sequence[Tensor] | None = None) -> list[Tensor]:
+        results = super().copy(b, op, inputs, like)
+        if op in self.reasons:
+            self.reasons.setdefault((results and results[0].producer) or b.graph.ops[-1], self.reasons[op])
+        return results
+
+    def loop(self, b: Builder, op: Operator, inputs: list[Any], scope: Scope) -> list[Any]:
+        cond, body = op.options["condSubgraphIndex"], op.options["bodySubgraphIndex"]
+        if (growing := _growing_rows(body)) and all(map(is_pure, cond.ops)) and not b.target.unroll:
+            return self._growing_loop(b, cond, body, growing, inputs, scope)
+        if counted := counted_loop(b, cond, body, inputs, scope):
+            return Scan(self, b, body, inputs, scope, *counted, may_repeat=not has_own_state(op)).build()
+        return super().loop(b, op, inputs, scope)
+
+    def _growing_loop(
+        self, b: Builder, cond: Subgraph, body: Subgraph, growing: list[Operator], inputs: list[Any], scope: Scope
+    ) -> list[Any]:
+        """An outer loop doubles the lists, so that the inner one keeps its shapes and is not prepared on each trip."""
+        name = body.name.removesuffix("_body")
+        positions = [body.inputs.index(op.inputs[0]) for op in growing]
+
+        def test(inner: Builder, *values: Tensor) -> Tensor:
+            return self.inline(inner, cond, values, scope)[0]
+
+        def needs(inner: Builder, values: Sequence[Tensor]) -> list[Tensor]:
+            local = Scope(inner, scope, zip(body.inputs, values))
+            self.replay(inner, body, [op.inputs[1].producer for op in growing if op.inputs[1].producer], local)
+            return [local[op.inputs[1]] for op in growing]
+
+        def step(inner: Builder, *values: Tensor) -> list[Tensor]:
+            local = Scope(inner, scope, zip(body.inputs, values))
+            local.update({op.outputs[0]: local[op.inputs[0]] for op in growing})
+            self.replay(inner, body, [op for op in body.ops if op not in growing], local)
+            return [local[x] for x in body.outputs]
+
+        def widen(outer: Builder, *values: Tensor) -> list[Tensor]:
+            grown = list(values)
+            for i, need in zip(positions, needs(outer, values)):
+                grown[i] = rows.grow(outer, values[i], outer.calc("ADD", need, need, _FIRST_ROWS))
+            room = [outer.size(outer.shape(grown[i])[0]) for i in positions]
+
+            def has_room(inner: Builder, *state: Tensor) -> Tensor:
+                result = test(inner, *state)
+                for need, size in zip(needs(inner, state), room):
+                    result = inner.op("LOGICAL_AND", result, inner.op("LESS_EQUAL", need, size))
+                return result
+
+            return outer.while_loop(has_room, step, grown, name)
+
+        return b.while_loop(test, widen, inputs, f"{name}_growing")
+
+
+def _growing_rows(body: Subgraph) -> list[Operator]:
+    """The GROW ops of a body, if each takes a loop variable to a count that is a variable plus a constant."""
+    growing = [op for op in body.ops if op.name == "GROW"]
+    for rows_in, count in (op.inputs for op in growing):
+        add = count.producer
+        sources = add.inputs if add and add.name == "ADD" and add in body.ops else [count]
+        if rows_in not in body.inputs or not all(x in body.inputs or x.data is not None for x in sources):
+            return []
+    return growing

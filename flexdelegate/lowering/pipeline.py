@@ -1,0 +1,177 @@
+"""The rewrite from end to end."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from flexdelegate import flex_ops, limits
+from flexdelegate.errors import LimitError
+from flexdelegate.lowering import finish
+from flexdelegate.lowering.drafting import Drafter
+from flexdelegate.lowering.emitter import Facts
+from flexdelegate.lowering.target import Declined, Target
+from flexdelegate.lowering.virtual import StartOver
+from flexdelegate.sources import Source, read_model
+from subgraphs import Model, Operator, Signature, Subgraph, Tensor
+
+import_module("flexdelegate.lowering.simplify")
+
+InputShapes = Mapping[Tensor, tuple[int, ...]]
+_STEPS_PER_OP = 400
+_MAX_RESTARTS = 64
+_MIN_RUNTIME = "min_runtime_version"
+
+
+class Remaining(NamedTuple):
+    """A Flex op that is still there."""
+
+    op: str
+    subgraph: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Lowered:
+    content: bytes
+    remaining: list[Remaining]
+    before: dict[str, int]
+    """How many ops of each kind the original has."""
+    after: dict[str, int]
+
+
+def lower(
+    model: Source,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    signatures: Iterable[str] | None = None,
+    float32: bool = False,
+) -> Lowered:
+    """Rewrite a model's Flex ops as builtin ops, wherever that can be shown to change nothing.
+
+    shapes: fixes the named inputs' shapes, then folds and unrolls, as GPU delegates need.
+    signatures: keeps only these signatures.
+    float32: narrows float64, inputs and outputs included. This alone loses precision.
+    """
+    from flexdelegate.lowering import deployment
+
+    source, content = read_model(model)
+    before = op_counts(source)
+    if signatures is not None:
+        source = deployment.with_signatures(source, signatures)
+    if float32:
+        deployment.narrow_float64(source)
+    fixed = deployment.input_shapes(source, shapes or {})
+    if not (fixed or float32 or signatures is not None or any(flex_ops.flex_nodes(source))):
+        return Lowered(content, [], before, before)
+    result, kept = rewrite(source, Target(unroll=bool(fixed)), fixed)
+    remaining = [Remaining(op.name[4:], graph.name, reason) for op, (graph, reason) in kept.items()]
+    if _MIN_RUNTIME in result.metadata and result is not source:
+        # The newest builtins that we emit are older than the oldest runtime on which we test them.
+        version = max(result.metadata[_MIN_RUNTIME].rstrip(b"\0"), b"2.14.0", key=_version_key)
+        result.metadata[_MIN_RUNTIME] = version.ljust(16, b"\0")
+    return Lowered(result.to_bytes(), remaining, before, op_counts(result))
+
+
+def _version_key(version: bytes) -> list[int]:
+    return [int(part) for part in version.split(b".") if part.isdigit()]
+
+
+def op_counts(model: Model) -> dict[str, int]:
+    return dict(sorted(Counter(op.name for graph in model.subgraphs for op in graph.ops).items()))
+
+
+def rewrite(
+    model: Model, target: Target, shapes: InputShapes | None = None, entries: Sequence[Subgraph] | None = None
+) -> tuple[Model, dict[Operator, tuple[Subgraph, str]]]:
+    """The new model, and the Flex ops of the old one that it still holds, each with its subgraph and the reason.
+
+    The old model is left as it is. With `entries`, the new one has only those entry points, the first of them first.
+    """
+    places = {op: graph for graph in model.subgraphs for op in graph.ops}
+    # Before signatures of shapes came in, a file gave no sign of which of its sizes are only placeholders.
+    if not any(x.shape == () or None in (x.shape or ()) for g in model.subgraphs for x in g.tensors() if not x.data):
+        target = replace(target, trust_stored=False)
+    try:
+        result, reasons = _rewritten(model, target, shapes or {}, entries or model.entry_points(), len(places))
+    except (Declined, LimitError) as error:
+        if shapes and not target.in_process:
+            raise LimitError(f"the model cannot be rewritten for these shapes: {error}") from None
+        return model, {op: (graph, str(error)) for op, graph in places.items() if op.is_flex}
+    left = dict(reasons[op] for graph in result.subgraphs for op in graph.ops if op in reasons)
+    return result, {op: (graph, left[op]) for op, graph in places.items() if op in left}
+
+
+def _rewritten(
+    model: Model, target: Target, shapes: InputShapes, entries: Sequence[Subgraph], size: int
+) -> tuple[Model, dict[Operator, tuple[Operator, str]]]:
+    budget = _STEPS_PER_OP * (size + 100) + 20 * limits.MAX_UNROLLED_OPS * target.unroll
+    drafter = _draft(model, target, shapes, entries, budget)
+    roots = drafter.roots
+    for graph in roots.values():
+        finish.prune(graph)
+    if target.unroll or any(op.name in ("WHILE", "IF", "GROW", "SET_ROW") for g in roots.values() for op in g.ops):
+        from flexdelegate.lowering.loops import LoopOptimizer
+
+        facts = Facts(replace(target, trust_shapes=True, trust_stored=True), budget)
+        facts.is_draft = False
+        optimizer = LoopOptimizer(facts, drafter.reasons)
+        roots = {old: optimizer.root(draft) for old, draft in roots.items()}
+    for old, new in roots.items():
+        finish.prune(new)
+        finish.close(new)
+        finish.restore_interface(old, new, fixed=bool(shapes) and not target.in_process)
+    return _assembled(model, entries, roots), drafter.reasons
+
+
+def _draft(model: Model, target: Target, shapes: InputShapes, entries: Sequence[Subgraph], budget: int) -> Drafter:
+    kept: dict[Operator, str] = {}
+    for _ in range(_MAX_RESTARTS):
+        drafter = Drafter(Facts(target, budget), model, kept)
+        try:
+            for graph in entries:
+                declared = [
+                    x.shape if target.trust_shapes else x.shape and (None,) * len(x.shape) for x in graph.inputs
+                ]
+                drafter.root(graph, [shapes.get(x, shape) for x, shape in zip(graph.inputs, declared)])
+            return drafter
+        except StartOver as again:
+            if again.origins <= kept.keys():
+                raise Declined(again.reason) from None
+            kept = dict.fromkeys(again.origins, again.reason) | kept
+    raise Declined("too many of its lists or datasets cannot be lowered")
+
+
+def _assembled(model: Model, entries: Sequence[Subgraph], roots: dict[Subgraph, Subgraph]) -> Model:
+    called: list[Subgraph] = []
+    pending = list(roots.values())
+    while pending:
+        called.append(pending.pop())
+        pending += [callee for op in called[-1].ops if op.name in finish.CONTROL_FLOW for callee in op.callees()]
+    # Functions are found by name, so no loop that we made may take one.
+    taken = Counter(graph.name for graph in roots.values())
+    for graph in called:
+        if graph not in roots.values():
+            taken[graph.name] += 1
+            graph.name += f"_{taken[graph.name]}" * (taken[graph.name] > 1)
+    graphs = flex_ops.reachable([roots[graph] for graph in entries], flex_ops.callees(Model(called)))
+    if len(entries) > 1:
+        graphs = _in_place(graphs, {model.subgraphs.index(graph): roots[graph] for graph in entries})
+    signatures = {}
+    for key, signature in model.signatures.items():
+        if (old := signature.subgraph) in entries:
+            twin: dict[Any, Any] = dict(zip([*old.inputs, *old.outputs], [*roots[old].inputs, *roots[old].outputs]))
+            if not twin.keys() >= set(signature.outputs.values()):
+                raise Declined(f"an output of signature {key!r} is not an output of its subgraph")
+            sides = ({name: twin[x] for name, x in side.items()} for side in (signature.inputs, signature.outputs))
+            signatures[key] = Signature(roots[old], *sides)
+    return Model(graphs, signatures, dict(model.metadata), model.files, model.description)
+
+
+def _in_place(graphs: list[Subgraph], places: dict[int, Subgraph]) -> list[Subgraph]:
+    """Entry points keep their indices, by which programs reach their tensors. Empty subgraphs fill any gaps."""
+    rest = iter([graph for graph in graphs if graph not in places.values()])
+    return [*(places.get(i) or next(rest, Subgraph("unused")) for i in range(max(places) + 1)), *rest]

@@ -1,0 +1,339 @@
+"""A tensor list becomes a buffer with a row for each element, and a length."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from flexdelegate.lowering import rows
+from flexdelegate.lowering.builder import Builder, Size
+from flexdelegate.lowering.dims import Dims, firmest, is_known
+from flexdelegate.lowering.registry import rule
+from flexdelegate.lowering.target import Declined
+from flexdelegate.lowering.virtual import Virtual
+from flexdelegate.protos.dtypes import DType
+from subgraphs import Tensor
+
+
+@dataclass(eq=False)
+class ListValue(Virtual):
+    dtype: str
+    declared: Dims | None
+    """The element shape that the list was made with; None is an unknown rank or size."""
+    length: Tensor
+    buffer: Tensor | None = None
+    """None until the element shape is known. Unset elements are zeros."""
+    has_spare_rows: bool = False
+    """The buffer may be longer than the list."""
+    has_stale_rows: bool = False
+    """The spare rows may hold elements that were popped."""
+    is_unproven: bool = False
+    """The elements could not be shown to have one shape. Stacking them is still right, as that demands one."""
+    stretches: bool = False
+    """Some sizes of the buffer are 1 until the first element is stored."""
+    declares_all: bool = False
+    """`declared` is all that the list was made with: no size in it was left to run time."""
+
+    def parts(self) -> list[Tensor]:
+        return [self.length, self.buffer] if self.buffer else [self.length]
+
+    def with_parts(self, parts: list[Tensor]) -> ListValue:
+        return replace(self, length=parts[0], buffer=parts[1] if self.buffer else None)
+
+    def adapted(self, b: Builder, other: ListValue) -> ListValue:
+        if self.dtype != other.dtype:
+            raise Declined("control flow merges lists of two dtypes")
+        new = self
+        if other.buffer and not self.buffer:
+            shape = b.shape(other.buffer)[1:]
+            sizes = tuple(dim if b.can_compute(dim) else 1 for dim in shape)
+            new = replace(self.with_buffer(b, sizes), stretches=sizes != shape, is_unproven=sizes != shape)
+        flags = [flag for flag in _FLAGS if getattr(other, flag) and not getattr(new, flag)]
+        if new.buffer and other.buffer and b.rank(new.buffer) != b.rank(other.buffer):
+            raise Declined("its elements differ in rank")
+        differs = new.declared != other.declared or not other.declares_all
+        if differs and (new.declares_all or new.declared not in (None, other.declared)):
+            new = replace(new, declared=new.declared if new.declared == other.declared else None, declares_all=False)
+        return replace(new, **dict.fromkeys(flags, True)) if flags else new  # type: ignore[arg-type]
+
+    def with_buffer(self, b: Builder, *hints: Dims | None) -> ListValue:
+        if self.buffer:
+            return self
+        shape = _merged(self.declared, *hints)
+        if shape is None or not all(map(b.can_compute, shape)):
+            raise Declined("an element may be read before its shape is known")
+        rows.check_rows(self.dtype, len(shape) + 1)
+        return replace(self, buffer=b.zeros([*b.sizes(self.length), *shape], self.dtype))
+
+    def elements(self, b: Builder, hint: Dims | None) -> Tensor:
+        """All the rows that count."""
+        buffer = self.with_buffer(b, hint).buffer
+        assert buffer
+        return b.narrow(buffer, 0, 0, b.sizes(self.length)[0]) if self.has_spare_rows else buffer
+
+    def row(self, b: Builder, index: Tensor, hint: Dims | None) -> Tensor:
+        if self.is_unproven:
+            raise Declined("its elements may differ in shape; a full element_shape, or --shape, would settle it")
+        buffer = self.with_buffer(b, hint).buffer
+        assert buffer
+        index = _scalar(b, index)
+        return b.gather(buffer, rows.checked_index(b, index, self.length) if self.has_spare_rows else index)
+
+    def holding(self, b: Builder, shape: Dims) -> ListValue:
+        """This list, with a buffer that takes elements of this shape."""
+        if not self.buffer:
+            new = self.with_buffer(b, shape)
+            assert new.buffer
+            return replace(new, is_unproven=new.is_unproven or not new._fits(b, shape))
+        if len(shape) + 1 != b.rank(self.buffer):
+            raise Declined("its elements differ in rank")
+        if any(x != y and is_known(x) and is_known(y) for x, y in zip(shape, b.shape(self.buffer)[1:])):
+            if not self.stretches:
+                raise Declined("its elements differ in shape")
+        if self.stretches:
+            return replace(self, buffer=b.broadcast_to(self.buffer, [b.shape(self.buffer)[0], *shape]))
+        return self if self._fits(b, shape) else replace(self, is_unproven=True)
+
+    def _fits(self, b: Builder, shape: Dims) -> bool:
+        """TensorFlow itself refuses an element that departs from a declared size."""
+        assert self.buffer
+        declared = self.declared or (None,) * len(shape)
+        return all(x == y or z is not None for x, y, z in zip(shape, b.shape(self.buffer)[1:], declared))
+
+    def stored(self, b: Builder, index: Tensor, item: Tensor, may_grow: bool) -> ListValue:
+        if item.dtype != self.dtype:
+            raise Declined(f"it stores {item.dtype} in a list of {self.dtype}")
+        new, index = self.holding(b, b.shape(item)), _scalar(b, index)
+        assert new.buffer
+        if may_grow:
+            count = b.op("ADD", index, 1)
+            if new.has_stale_rows and index is not new.length:
+                raise Declined("it grows a list from which elements were popped")
+            length = count if index is new.length else b.op("MAXIMUM", new.length, count)
+            new = replace(new, buffer=rows.grow(b, new.buffer, count), length=length)
+            assert new.buffer
+            new.has_spare_rows = b.shape(new.buffer)[0] != b.size(length)
+        elif new.has_spare_rows:
+            index = rows.checked_index(b, index, new.length)
+        return replace(new, buffer=b.set_row(new.buffer, index, item))
+
+
+_FLAGS = ("has_spare_rows", "has_stale_rows", "is_unproven", "stretches")
+_LIST = (ListValue,)
+
+
+def _scalar(b: Builder, size: Size) -> Tensor:
+    size = b.size(size)
+    return b.constant(size) if is_known(size) else size
+
+
+def _merged(*shapes: Dims | None) -> Dims | None:
+    known = [shape for shape in shapes if shape is not None]
+    if len({len(shape) for shape in known}) > 1:
+        raise Declined("its element shapes differ in rank")
+    columns = [[dim for dim in column if dim is not None] for column in zip(*known)]
+    if any(len(set(filter(is_known, column))) > 1 for column in columns):
+        raise Declined("its element shapes disagree")
+    return tuple(firmest(column[::-1]) if column else None for column in columns) if known else None
+
+
+def element_shape(b: Builder, shape: Tensor) -> Dims | None:
+    """What a shape argument tells for certain."""
+    if not shape.shape or not shape.is_static:
+        return None
+    return tuple(None if dim == -1 else dim for dim in b.elements(shape))
+
+
+def _declared_by(b: Builder, shape: Tensor, new: ListValue) -> ListValue:
+    return replace(new, declares_all=shape.is_static and None not in b.elements(shape))
+
+
+def as_list(value: Any, dtype: DType | None = None) -> ListValue:
+    if not isinstance(value, ListValue):
+        raise Declined("its list stays with the delegate")
+    if dtype is not None and str(dtype) != value.dtype:
+        raise Declined(f"it asks for {dtype} from a list of {value.dtype}")
+    return value
+
+
+def new_list(b: Builder, dtype: str, declared: Dims | None, length: Size) -> ListValue:
+    rows.check_rows(dtype, 0)
+    if is_known(length := b.size(length)) and length < 0:
+        raise Declined("its length is negative")
+    return ListValue(dtype, declared, _scalar(b, length))
+
+
+def from_rows(b: Builder, tensor: Tensor, declared: Dims | None) -> ListValue:
+    rows.check_rows(tensor.dtype, b.rank(tensor))
+    _merged(declared, b.shape(tensor)[1:])
+    return ListValue(tensor.dtype, declared, _scalar(b, b.shape(tensor)[0]), tensor)
+
+
+def gathered(b: Builder, source: ListValue, indices: Tensor, hint: Dims | None) -> Tensor:
+    if source.is_unproven:
+        raise Declined("its elements may differ in shape; a full element_shape, or --shape, would settle it")
+    return b.gather(source.elements(b, hint), b.reshape(indices, [-1]) if b.rank(indices) != 1 else indices)
+
+
+def scattered(b: Builder, source: ListValue, tensor: Tensor, indices: Tensor, may_grow: bool) -> ListValue:
+    count, counting = b.shape(tensor)[0], b.producer(indices, "RANGE")
+    in_order = counting and [b.size(x) for x in counting.inputs[::2]] == [0, 1] and indices.shape == (count,)
+    if is_known(count) and (known := b.value(indices)) is not None:
+        in_order = known.tolist() == list(range(count))
+    if in_order and not source.buffer and b.sizes(source.length)[0] in (count, *[0] * may_grow):
+        return from_rows(b, tensor, source.declared)
+
+    def store(inner: Builder, i: Tensor, target: ListValue) -> list[ListValue]:
+        return [target.stored(inner, inner.gather(indices, i), inner.gather(tensor, i), may_grow)]
+
+    return b.repeat(count, store, [source], "scatter")[0]
+
+
+def concatenated(b: Builder, source: ListValue, hint: Dims | None) -> tuple[Tensor, Tensor]:
+    if source.is_unproven or not source.buffer:
+        raise Declined("its elements may differ in length")
+    stacked = source.elements(b, hint)
+    count, each, *rest = b.shape(stacked)
+    lengths = b.fill([count], b.cast(_scalar(b, each), "int64"), "int64")
+    return b.reshape(stacked, [b.calc("MUL", count, each), *rest]), lengths
+
+
+@rule("TensorListReserve")
+def reserve(b: Builder, shape: Tensor, count: Tensor, *, element_dtype: DType) -> ListValue:
+    return _declared_by(b, shape, new_list(b, str(element_dtype), element_shape(b, shape), count))
+
+
+@rule("EmptyTensorList")
+def empty(b: Builder, shape: Tensor, max_num_elements: Tensor, *, element_dtype: DType) -> ListValue:
+    if b.size(max_num_elements) != -1:
+        raise Declined("builtins cannot refuse a push onto a full list")
+    return _declared_by(b, shape, new_list(b, str(element_dtype), element_shape(b, shape), 0))
+
+
+@rule("TensorListFromTensor")
+def from_tensor(b: Builder, tensor: Tensor, shape: Tensor) -> ListValue:
+    return _declared_by(b, shape, from_rows(b, tensor, element_shape(b, shape)))
+
+
+@rule("TensorListLength", takes=_LIST)
+def length(b: Builder, source: Any) -> Tensor:
+    return as_list(source).length
+
+
+@rule("TensorListElementShape", takes=_LIST)
+def declared_shape(b: Builder, source: Any, *, shape_type: DType) -> Tensor:
+    declared = as_list(source).declared
+    if not as_list(source).declares_all:
+        raise Declined("the list's element shape is computed at run time")
+    sizes = b.constant(-1) if declared is None else b.vector([-1 if dim is None else dim for dim in declared])
+    return b.cast(sizes, str(shape_type))
+
+
+@rule("TensorListSetItem", takes=_LIST)
+def set_item(b: Builder, source: Any, index: Tensor, item: Tensor, *, resize_if_index_out_of_bounds: bool) -> ListValue:
+    return as_list(source).stored(b, index, item, resize_if_index_out_of_bounds)
+
+
+@rule("TensorListGetItem", takes=_LIST)
+def get_item(b: Builder, source: Any, index: Tensor, shape: Tensor, *, element_dtype: DType) -> Tensor:
+    return as_list(source, element_dtype).row(b, index, element_shape(b, shape))
+
+
+@rule("TensorListPushBack", takes=_LIST)
+def push_back(b: Builder, source: Any, item: Tensor) -> ListValue:
+    return as_list(source).stored(b, as_list(source).length, item, may_grow=True)
+
+
+@rule("TensorListPopBack", takes=_LIST)
+def pop_back(b: Builder, source: Any, shape: Tensor, *, element_dtype: DType) -> tuple[ListValue, Tensor]:
+    source = as_list(source, element_dtype).with_buffer(b, element_shape(b, shape))
+    last = b.op("SUB", source.length, 1)
+    item = replace(source, has_spare_rows=False).row(b, last, None)
+    return replace(source, length=last, has_spare_rows=True, has_stale_rows=True), item
+
+
+@rule("TensorListStack", takes=_LIST)
+def stack(b: Builder, source: Any, shape: Tensor, *, element_dtype: DType, num_elements: int) -> Tensor:
+    stacked = as_list(source, element_dtype).elements(b, element_shape(b, shape))
+    count, *rest = b.shape(stacked)
+    if num_elements in (-1, count):
+        return stacked
+    if is_known(count):
+        raise Declined(f"it expects {num_elements} elements, and the list has {count}")
+    return b.op("RESHAPE", stacked, b.vector([num_elements, *rest]))
+
+
+@rule("TensorListGather", takes=_LIST)
+def gather(b: Builder, source: Any, indices: Tensor, shape: Tensor, *, element_dtype: DType) -> Tensor:
+    return gathered(b, as_list(source, element_dtype), indices, element_shape(b, shape))
+
+
+@rule("TensorListScatter", "TensorListScatterV2")
+def scatter(b: Builder, tensor: Tensor, indices: Tensor, shape: Tensor, count: Tensor | None = None) -> ListValue:
+    size = -1 if count is None else b.size(count)
+    if not is_known(size) and b.elements(size) == [None]:
+        raise Declined("its length may be -1, which stands for the largest index")
+    blank = new_list(b, tensor.dtype, element_shape(b, shape), 0 if size == -1 else size)
+    return scattered(b, blank, tensor, indices, may_grow=size == -1)
+
+
+@rule("TensorListScatterIntoExistingList", takes=_LIST)
+def scatter_into(b: Builder, source: Any, tensor: Tensor, indices: Tensor) -> ListValue:
+    return scattered(b, as_list(source), tensor, indices, may_grow=True)
+
+
+@rule("TensorListResize", takes=_LIST)
+def resize(b: Builder, source: Any, size: Tensor) -> ListValue:
+    source = as_list(source)
+    new = replace(source, length=new_list(b, source.dtype, None, size).length)
+    if not source.buffer:
+        return new
+    buffer = b.narrow(rows.grow(b, source.elements(b, None), size), 0, 0, b.sizes(new.length)[0])
+    return replace(new, buffer=buffer, has_spare_rows=False, has_stale_rows=False)
+
+
+@rule("TensorListConcat", takes=_LIST, ignores=("element_shape",))
+def concat(b: Builder, source: Any, *, element_dtype: DType) -> tuple[Tensor, Tensor]:
+    return concatenated(b, as_list(source, element_dtype), None)
+
+
+@rule("TensorListConcatV2", takes=_LIST)
+def concat_v2(b: Builder, source: Any, shape: Tensor, leading_dims: Tensor, *, element_dtype: DType) -> Any:
+    if leading_dims.shape != (0,):
+        raise Declined("leading_dims may give unset elements other lengths")
+    return concatenated(b, as_list(source, element_dtype), None)
+
+
+@rule("TensorListConcatLists", takes=_LIST)
+def concat_lists(b: Builder, first: Any, second: Any, *, element_dtype: DType) -> ListValue:
+    first, second = as_list(first, element_dtype), as_list(second, element_dtype)
+    head, tail = first.elements(b, None), second.elements(b, None)
+    joined = from_rows(b, b.concat([head, tail], 0), first.declared)
+    unproven = first.is_unproven or second.is_unproven or b.shape(head)[1:] != b.shape(tail)[1:]
+    return replace(joined, is_unproven=unproven, declares_all=first.declares_all)
+
+
+@rule("ZerosLike", takes=_LIST)
+def zeros_like(b: Builder, source: Any) -> ListValue:
+    source = as_list(source)
+    return replace(source, buffer=source.buffer and b.zeros(b.shape(source.buffer), source.dtype))
+
+
+@rule("AddN", takes=_LIST)
+def add_lists(b: Builder, sources: list[Any]) -> ListValue:
+    lists = [as_list(source) for source in sources]
+    filled = [source for source in lists if source.buffer]
+    if len(filled) < 2:
+        return replace((filled or lists)[0])
+    if any(source.stretches for source in filled):
+        raise Declined("the shapes of its elements are not known")
+    total = b.op("ADD_N", *[source.elements(b, None) for source in filled])
+    return replace(from_rows(b, total, filled[0].declared), is_unproven=any(x.is_unproven for x in filled))
+
+
+@rule("Identity", "StopGradient", "Snapshot", "DebugGradientIdentity", "DeepCopy", takes=(Virtual,))
+@rule("PreventGradient", takes=(Virtual,), ignores=("message",))
+@rule("PlaceholderWithDefault", takes=(Virtual,), ignores=("shape",))
+@rule("IdentityN", takes=(Virtual,))
+def passed_on(b: Builder, value: Any) -> Any:
+    return value

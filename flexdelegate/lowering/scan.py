@@ -1,0 +1,182 @@
+"""Counted loops: work that needs no state moves out, and rows are collected in time linear in the trip count."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from flexdelegate import limits
+from flexdelegate.lowering import rows
+from flexdelegate.lowering.batching import hoist_sequences
+from flexdelegate.lowering.builder import Builder, Size
+from flexdelegate.lowering.dims import is_known
+from flexdelegate.lowering.finish import needed, reads
+from flexdelegate.lowering.tracer import Scope
+from subgraphs import Operator, Subgraph, Tensor
+
+if TYPE_CHECKING:
+    from flexdelegate.lowering.tracer import Tracer
+
+# WHILE copies each variable on every trip, so one buffer of n rows costs n² in all. Nested loops, each with a buffer
+# of RADIX entries, copy a few rows a trip.
+RADIX = 8
+LEVELS = 4
+# XNNPACK packs the weights once for each op, so a long unrolled loop falls out of the cache and runs slower.
+UNROLLED_TRIPS = 4
+
+
+def counted_loop(
+    b: Builder, cond: Subgraph, body: Subgraph, inputs: list[Tensor], scope: Scope
+) -> tuple[Size, set[int]] | None:
+    """The trip count and the positions of the counters, if the condition only holds counters under fixed limits."""
+    counters = {i for i, x in enumerate(body.inputs) if x.dtype == "int32" and _counts_up(b, x, body.outputs[i])}
+    if any(op.name not in ("LOGICAL_AND", "LESS", "GREATER") for op in cond.ops):
+        return None
+    trips, pending = [], [cond.outputs[0]]
+    while pending:
+        op = pending.pop().producer
+        if op not in cond.ops or op is None:
+            return None
+        if op.name == "LOGICAL_AND":
+            pending += op.inputs
+            continue
+        counter, limit = op.inputs if op.name == "LESS" else op.inputs[::-1]
+        if counter not in cond.inputs or cond.inputs.index(counter) not in counters or limit.shape != ():
+            return None
+        if limit in cond.inputs or limit.producer in cond.ops:
+            return None
+        trips.append(b.calc("SUB", scope[limit], inputs[cond.inputs.index(counter)]))
+    count = b.calc("MINIMUM", *trips)
+    if is_known(count):
+        return max(count, 0), counters
+    return b.elements(count)[0] or b.sizes(b.calc("MAXIMUM", count, 0))[0], counters
+
+
+def _counts_up(b: Builder, variable: Tensor, following: Tensor) -> bool:
+    add = b.producer(following, "ADD")
+    if not add or variable not in add.inputs or following.shape != () or variable.shape != ():
+        return False
+    step = b.value(add.inputs[add.inputs[0] is variable])
+    return step is not None and step == 1
+
+
+class Scan:
+    def __init__(
+        self,
+        tracer: Tracer,
+        b: Builder,
+        body: Subgraph,
+        inputs: list[Tensor],
+        scope: Scope,
+        count: Size,
+        counters: set[int],
+        may_repeat: bool,
+    ) -> None:
+        self.tracer, self.b, self.body, self.inputs, self.scope = tracer, b, body, inputs, scope
+        self.count, self.counters, self.may_repeat = count, counters, may_repeat
+        self.name = body.name.removesuffix("_body")
+        self.indices = {body.inputs[i] for i in counters if b.size(inputs[i]) == 0}
+        self.writes = {i: op for i in range(len(inputs)) if (op := self._row_write(i))}
+        self.states = [i for i in range(len(inputs)) if i not in counters and i not in self.writes]
+        self.results = [*(body.outputs[i] for i in self.states), *(op.inputs[2] for op in self.writes.values())]
+        self.sequences = hoist_sequences(b, body, self.indices, count, scope)
+        rest = Subgraph(ops=[op for op in body.ops if not any(x in self.sequences for x in op.outputs)])
+        self.ops, live = needed(rest, self.results)
+        self.sequences = {x: whole for x, whole in self.sequences.items() if x in live}
+
+    def _row_write(self, position: int) -> Operator | None:
+        """The SET_ROW, if all that the body does with a variable is to set the row of this trip."""
+        variable, result = self.body.inputs[position], self.body.outputs[position]
+        op = result.producer
+        if not op or op.name != "SET_ROW" or op.inputs[0] is not variable or op.inputs[1] not in self.indices:
+            return None
+        others = {x for other in self.body.ops if other is not op for x in reads(other)}
+        others.update(x for i, x in enumerate(self.body.outputs) if i != position)
+        return None if variable in others or result in others else op
+
+    def build(self) -> list[Tensor]:
+        b, count = self.b, self.count
+        states = [self.inputs[i] for i in self.states]
+        buffers = [self.inputs[i] for i in self.writes]
+        if count == 0:
+            return self.inputs
+        if self._unrolls():
+            states, collected = self._unrolled(b, 0, count, states)
+        else:
+            self.row_shapes = [b.shape(buffer)[1:] for buffer in buffers]
+            states, collected = self._nested(states)
+        finals = dict(zip(self.states, states))
+        for i, buffer, new in zip(self.writes, buffers, collected):
+            if b.shape(buffer)[0] == count:
+                finals[i] = new
+            else:
+                fits = b.op("LESS_EQUAL", b.size(count), b.size(b.shape(buffer)[0]), dtype="bool")
+                finals[i] = rows.write_rows(b, buffer, rows.guarded(b, b.constant(0), fits), new)
+        return [finals[i] if i in finals else b.op("ADD", x, b.size(count)) for i, x in enumerate(self.inputs)]
+
+    def _unrolls(self) -> bool:
+        if not is_known(self.count) or (self.count > 1 and not self.may_repeat):
+            return False
+        if self.b.target.unroll:
+            size = self.count * _op_count(self.ops) + len(self.b.graph.ops)
+            return size <= limits.MAX_UNROLLED_OPS
+        return self.count == 1 or (self.count <= UNROLLED_TRIPS and not any(op.callees() for op in self.ops))
+
+    def _trip(self, b: Builder, index: Size, states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        """The next states, and the rows that one trip writes."""
+        index = b.constant(index) if is_known(index) else index
+        local = Scope(b, self.scope, zip([self.body.inputs[i] for i in self.states], states))
+        local.update({self.body.inputs[i]: b.op("ADD", index, self.inputs[i]) for i in self.counters})
+        local.update({x: b.gather(whole, index) for x, whole in self.sequences.items()})
+        self.tracer.replay(b, self.body, self.ops, local)
+        results = [local[x] for x in self.results]
+        return results[: len(states)], results[len(states) :]
+
+    def _unrolled(self, b: Builder, start: Size, count: int, states: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        written = []
+        for offset in range(count):
+            states, new = self._trip(b, b.calc("ADD", start, offset), states)
+            written.append(new)
+        return states, [b.stack(column) for column in zip(*written)]
+
+    def _nested(self, states: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        b, count = self.b, self.count
+        # Each level's buffer holds whole buffers of the level below, and is no larger than the count needs.
+        strides = [1]
+        while self.writes and len(strides) < LEVELS and not (is_known(count) and count <= strides[-1] * RADIX * 2):
+            strides.append(strides[-1] * RADIX)
+        blanks = []
+        for stride in strides:
+            room = b.calc("MUL", b.calc("FLOOR_DIV", b.calc("ADD", count, stride - 1), stride), stride)
+            room = room if stride == strides[-1] else b.calc("MINIMUM", room, stride * RADIX)
+            room = room if is_known(room) else b.calc("MAXIMUM", room, stride)
+            shapes = [[room, *shape] for shape in self.row_shapes]
+            blanks.append([b.zeros(shape, self.inputs[i].dtype) for shape, i in zip(shapes, self.writes)])
+        self._limit = b.size(count)
+        states, collected = self._level(b, strides, blanks, 0, self._limit, states)
+        return states, [b.narrow(buffer, 0, 0, count) for buffer in collected]
+
+    def _level(
+        self, b: Builder, strides: list[int], blanks: list[list[Tensor]], start: Size, stop: Size, states: list[Tensor]
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """Trips `start` to `stop`, in steps of the last stride."""
+        stride, split = strides[-1], len(states)
+
+        def body(inner: Builder, index: Tensor, *values: Tensor) -> list[Tensor]:
+            following = inner.op("ADD", index, stride)
+            if len(strides) == 1:
+                after, new = self._unrolled(inner, index, stride, list(values[:split]))
+            else:
+                end = inner.calc("MINIMUM", following, stop)
+                after, new = self._level(inner, strides[:-1], blanks[:-1], index, end, list(values[:split]))
+            offset = inner.calc("SUB", index, start)
+            return [following, *after, *(rows.write_rows(inner, x, offset, y) for x, y in zip(values[split:], new))]
+
+        first = b.constant(start) if is_known(start) else start
+        name = self.name if len(strides) == 1 else f"{self.name}_by{stride}"
+        _, *values = b.while_loop(lambda c, i, *_: c.op("LESS", i, stop), body, [first, *states, *blanks[-1]], name)
+        return values[:split], values[split:]
+
+
+def _op_count(ops: Sequence[Operator]) -> int:
+    return sum(1 + sum(_op_count(graph.ops) for graph in op.callees()) for op in ops)

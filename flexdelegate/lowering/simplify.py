@@ -1,0 +1,151 @@
+"""Exact rewrites of builtins, which remove ops that do nothing and make shapes known early."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from flexdelegate.lowering.builder import Builder
+from flexdelegate.lowering.dims import Symbol, is_known
+from flexdelegate.lowering.emitter import is_quantized, simplifies
+from subgraphs import Operator, Tensor
+
+
+def _is_plain_shape(shape: tuple[Any, ...] | None) -> bool:
+    """Whether a constant, with -1 for at most one size, can say the shape."""
+    return shape is not None and sum(not is_known(dim) for dim in shape) <= (0 not in shape)
+
+
+@simplifies("SHAPE")
+def shape_from_its_sources(b: Builder, op: Operator) -> Tensor | None:
+    """Reading sizes where they arise lets the tensor go unread, or stay inside an XNNPACK partition."""
+    x, result = op.inputs[0], op.outputs[0]
+    if x.shape is None:
+        return None
+    unknown = [dim for dim in x.shape if not is_known(dim)]
+    if not unknown:
+        return b.constant(x.shape, result.dtype)
+    if all(type(d) is Symbol and d.axis is not None and d.tensor is not x and b.sees(d.tensor) for d in unknown):
+        return b.cast(b.vector(x.shape), result.dtype)
+    b.facts.elements[result] = np.empty(len(x.shape), object)
+    b.facts.elements[result][:] = x.shape
+    return None
+
+
+@simplifies("RANK")
+def known_rank(b: Builder, op: Operator) -> Tensor:
+    return b.constant(b.rank(op.inputs[0]))
+
+
+@simplifies("ZEROS_LIKE")
+def zeros_without_reading(b: Builder, op: Operator) -> Tensor | None:
+    x = op.inputs[0]
+    return b.zeros(x.shape, x.dtype) if x.shape is not None and all(map(b.can_compute, x.shape)) else None
+
+
+@simplifies("RESHAPE", "EXPAND_DIMS", "SQUEEZE")
+def one_reshape(b: Builder, op: Operator) -> Tensor | None:
+    x, shape = op.inputs[0], op.outputs[0].shape
+    if is_quantized(x) or x.dtype == "string":
+        return None
+    if shape is not None and shape == x.shape:
+        return x
+    if inner := b.producer(x, "RESHAPE", "EXPAND_DIMS", "SQUEEZE"):
+        source = inner.inputs[0]
+        if shape is not None and shape == source.shape:
+            return source
+        if op.name == "RESHAPE" and len(op.inputs) > 1 and op.inputs[1] and len(op.inputs[1].shape or ()) == 1:
+            return b.op("RESHAPE", source, op.inputs[1])
+    if (
+        shape is not None
+        and _is_plain_shape(shape)
+        and (op.name != "RESHAPE" or (op.inputs[-1] and op.inputs[-1].producer))
+    ):
+        return b.reshape(x, shape)
+    return None
+
+
+@simplifies("TRANSPOSE")
+def one_transpose(b: Builder, op: Operator) -> Tensor | None:
+    x, shape = op.inputs[0], op.outputs[0].shape
+    order = (b.known(op.inputs[1], "the permutation") % max(b.rank(x), 1)).tolist()
+    if sorted(order) != list(range(b.rank(x))):
+        return None
+    if order == sorted(order):
+        return x
+    if (inner := b.producer(x, "TRANSPOSE")) and (first := b.value(inner.inputs[1])) is not None:
+        return b.transpose(inner.inputs[0], first[order] % len(order))
+    moved = [axis for axis in order if x.shape[axis] != 1]
+    return b.reshape(x, shape) if shape and moved == sorted(moved) and _is_plain_shape(shape) else None
+
+
+@simplifies("SLICE", "STRIDED_SLICE", "TILE", "BROADCAST_TO", "PAD", "PADV2")
+def keeps_every_element(b: Builder, op: Operator) -> Tensor | None:
+    x, shape = op.inputs[0], op.outputs[0].shape
+    if shape is None or x.shape is None or x.dtype == "string":
+        return None
+    if [dim for dim in shape if dim != 1] != [dim for dim in x.shape if dim != 1]:
+        return None
+    if op.name == "STRIDED_SLICE" and not _takes_all_in_order(b, op):
+        return None
+    if op.name != "STRIDED_SLICE" and shape != (1,) * (len(shape) - len(x.shape)) + x.shape:
+        return None
+    return b.reshape(x, shape) if shape == x.shape or _is_plain_shape(shape) else None
+
+
+def _takes_all_in_order(b: Builder, op: Operator) -> bool:
+    if (b.known(op.inputs[3], "the strides") < 0).any():
+        return False
+    # An index into an axis of size 1 must be valid, or the op's error would be lost.
+    shrunk = [i for i in range(32) if op.options["shrinkAxisMask"] >> i & 1]
+    begin = b.known(op.inputs[1], "the start") if shrunk else []
+    return all(i < len(begin) and begin[i] in (0, -1) for i in shrunk)
+
+
+@simplifies("CAST")
+def cast_to_itself(b: Builder, op: Operator) -> Tensor | None:
+    return op.inputs[0] if op.inputs[0].dtype == op.outputs[0].dtype else None
+
+
+@simplifies("LOGICAL_AND", "LOGICAL_OR", "MAXIMUM", "MINIMUM")
+def same_operand_twice(b: Builder, op: Operator) -> Tensor | None:
+    return op.inputs[0] if op.inputs[0] is op.inputs[1] else None
+
+
+@simplifies("ADD", "SUB", "MUL", "DIV", "FLOOR_DIV", "LOGICAL_AND", "LOGICAL_OR")
+def neutral_operand(b: Builder, op: Operator) -> Tensor | None:
+    if op.options.get("fusedActivationFunction") or (op.name == "FLOOR_DIV" and op.inputs[0].dtype == "float32"):
+        return None
+    neutral = op.name not in ("ADD", "SUB", "LOGICAL_OR")
+    for x, other in [op.inputs, op.inputs[::-1]][: 1 if op.name in ("SUB", "DIV", "FLOOR_DIV") else 2]:
+        value = b.value(other)
+        if value is not None and (value.ndim == 0 or x.shape == op.outputs[0].shape is not None):
+            if (value == neutral).all():
+                return x
+    return None
+
+
+@simplifies("GATHER")
+def row_at_a_known_index(b: Builder, op: Operator) -> Tensor | None:
+    """A slice, which XNNPACK and GPUs take."""
+    x, indices = op.inputs
+    if indices.shape != () or op.options["batchDims"] or x.dtype != "float32" or x.data is not None:
+        return None
+    axis, index = op.options["axis"], int(b.known(indices, "the index"))
+    if op.outputs[0].shape is None or not 0 <= index < b.static(x.shape[axis], "the axis"):
+        return None
+    return b.squeeze(b.narrow(x, axis, index, 1), axis % b.rank(x))
+
+
+@simplifies("SLICE")
+def part_of_a_concatenation(b: Builder, op: Operator) -> Tensor | None:
+    x, shape = op.inputs[0], op.outputs[0].shape
+    if not (joined := b.producer(x, "CONCATENATION")) or shape is None:
+        return None
+    begin, axis, start = b.known(op.inputs[1], "the start").tolist(), joined.options["axis"], 0
+    for part in joined.inputs:
+        if part.shape == shape and begin[axis] == start and sum(begin) == start:
+            return part
+        start += b.static(b.shape(part)[axis], "a part")
+    return None

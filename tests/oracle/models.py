@@ -1,0 +1,108 @@
+"""Running an op case as a TFLite model, through the delegate or lowered."""
+
+import importlib.util
+import zlib
+
+import numpy as np
+
+import flexdelegate
+from flexdelegate.engine.engine import for_runtime
+from flexdelegate.engine.program import read_tensor
+from flexdelegate.flex_model import add_flex_op
+from flexdelegate.protos.dtypes import DType
+from flexdelegate.runtimes import RUNTIMES, runtime_module
+from subgraphs import Model, Signature, Subgraph, Tensor
+from tests.oracle.check import compare
+
+INSTALLED_RUNTIMES = [name for name in RUNTIMES if importlib.util.find_spec(name.replace("-", "_"))]
+# Which inputs are constants, and which sizes of the others the file declares.
+STYLES = ("constants", "dynamic_batch", "all_inputs", "all_dynamic")
+
+
+class CaseModel:
+    """As a converter leaves them, small integer and scalar operands are constants, unless the style says otherwise."""
+
+    def __init__(self, case, style):
+        self.graph, self.style, self.inputs = Subgraph("main"), style, {}
+        self.steps = case.execute(self._add)
+        for step, outputs in enumerate(self.steps):
+            for index, tensor in enumerate(outputs):
+                # The Python wrappers cannot hand these over.
+                if tensor.dtype not in ("variant", "resource"):
+                    tensor.name = f"y{step}_{index}"
+                    self.graph.outputs.append(tensor)
+        self.content = Model([self.graph], {"run": Signature.of(self.graph)}).to_bytes()
+
+    def _add(self, op, inputs, attrs):
+        tensors = [
+            [self._tensor(x, i) for x in v] if isinstance(v, list) else self._tensor(v, i) for i, v in enumerate(inputs)
+        ]
+        return add_flex_op(self.graph, op, *tensors, **attrs)
+
+    def _tensor(self, value, position):
+        if isinstance(value, Tensor):
+            return value
+        is_parameter = value.ndim == 0 or (value.dtype.kind == "i" and value.ndim <= 2 and value.size <= 12)
+        is_weight = position > 0 and self.style == "constants" and zlib.crc32(repr(value.shape).encode()) % 2
+        if self.style in STYLES[:2] and (self.inputs or position or value.ndim == 0) and (is_parameter or is_weight):
+            return Tensor.constant(value)
+        dynamic = {"dynamic_batch": position == 0, "all_dynamic": value.ndim}.get(self.style, 0)
+        name = f"x{len(self.inputs)}"
+        self.inputs[name] = value
+        return self.graph.add_input(
+            name, str(DType.of(value.dtype)), [None if i < dynamic else n for i, n in enumerate(value.shape)]
+        )
+
+    @staticmethod
+    def can_hold(case):
+        """The Python wrappers pass neither bfloat16 nor complex128, and tflite-runtime does not know bfloat16."""
+        inputs = [x for _, values, _ in case.steps for v in values for x in (v if isinstance(v, list) else [v])]
+        arrays = [x for x in [*inputs, *(y for step in case.want for y in step)] if isinstance(x, np.ndarray)]
+        return bool(arrays) and not any(array.dtype.name in ("bfloat16", "complex128") for array in arrays)
+
+    def runtimes(self):
+        """The wrapper of tflite-runtime passes no uint16."""
+        has_uint16 = any(tensor.dtype == "uint16" for tensor in self.graph.tensors())
+        return [name for name in INSTALLED_RUNTIMES if not (has_uint16 and name == "tflite-runtime")]
+
+    def results(self, interpreter):
+        """Each step's outputs, with None for a handle."""
+        inputs = {k: for_runtime(v) for k, v in self.inputs.items()}
+        try:
+            got = interpreter.get_signature_runner("run")(**inputs)
+        except ValueError as error:
+            if "Invalid tensor size" not in str(error):
+                raise
+            outputs = interpreter.get_signature_runner("run").get_output_details()
+            got = {name: read_tensor(interpreter, tensor["index"], 0) for name, tensor in outputs.items()}
+        return [[got.get(tensor.name) for tensor in outputs] for outputs in self.steps]
+
+
+def stock(content, runtime, xnnpack=True, **options):
+    module = runtime_module(runtime)
+    resolver = module.OpResolverType.AUTO if xnnpack else module.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    return module.Interpreter(model_content=content, experimental_op_resolver_type=resolver, **options)
+
+
+def delegated(content, runtime, **options):
+    delegate = flexdelegate.FlexDelegate(**options)
+    interpreter = stock(content, runtime, experimental_delegates=[delegate])
+    delegate.attach(interpreter, content)
+    return interpreter
+
+
+def check_lowered(case, want, style):
+    """("right" | "declined" | "wrong", why) for the lowered file on each runtime, with XNNPACK and without."""
+    model = CaseModel(case, style)
+    lowered = flexdelegate.lower(model.content)
+    if lowered.remaining:
+        return "declined", f"{lowered.remaining[0].op}: {lowered.remaining[0].reason}"
+    for runtime in model.runtimes():
+        for xnnpack in (True, False):
+            try:
+                why = compare(case, model.results(stock(lowered.content, runtime, xnnpack)), want)
+            except (RuntimeError, ValueError) as error:
+                why = str(error)
+            if why:
+                return "wrong", f"{runtime}, XNNPACK {'on' if xnnpack else 'off'}: {why}"
+    return "right", ""

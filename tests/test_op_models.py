@@ -1,0 +1,35 @@
+"""The recorded op cases as TFLite models: through the delegate, the Interpreter and the lowering rules."""
+
+import pytest
+
+import flexdelegate
+from flexdelegate.lowering import registry
+from tests.oracle.check import cases_by_op, compare, describe
+from tests.oracle.models import STYLES, CaseModel, check_lowered, delegated
+
+
+def runnable(name):
+    return [case for case in cases_by_op()[name] if case.want is not None and CaseModel.can_hold(case)]
+
+
+NAMES = [name for name in cases_by_op() if runnable(name)]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_delegate_and_interpreter_agree_with_tensorflow(name):
+    for number, case in enumerate(runnable(name)[:4]):
+        model = CaseModel(case, STYLES[number % len(STYLES)])
+        for runtime in model.runtimes():
+            for interpreter in (
+                delegated(model.content, runtime),
+                flexdelegate.Interpreter(model_content=model.content, runtime=runtime),
+            ):
+                assert compare(case, model.results(interpreter), case.want) is None, describe(case)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name.partition("-")[2] in registry.names()])
+def test_lowered_model_agrees_with_tensorflow(name):
+    for case in runnable(name):
+        for style in STYLES:
+            outcome, why = check_lowered(case, case.want, style)
+            assert outcome != "wrong", f"{style}: {why}\n{describe(case)}"
