@@ -1,6 +1,7 @@
 """Running an op case as a TFLite model, through the delegate or lowered."""
 
 import importlib.util
+import pkgutil
 import zlib
 
 import numpy as np
@@ -12,11 +13,22 @@ from flexdelegate.flex_model import add_flex_op
 from flexdelegate.protos.dtypes import DType
 from flexdelegate.runtimes import RUNTIMES, runtime_module
 from subgraphs import Model, Signature, Subgraph, Tensor
+from tests.oracle import finite_only
 from tests.oracle.check import compare
 
 INSTALLED_RUNTIMES = [name for name in RUNTIMES if importlib.util.find_spec(name.replace("-", "_"))]
 # Which inputs are constants, and which sizes of the others the file declares.
 STYLES = ("constants", "dynamic_batch", "all_inputs", "all_dynamic")
+FINITE_ONLY = {
+    op
+    for module in pkgutil.iter_modules(finite_only.__path__)
+    for op in importlib.import_module(f"{finite_only.__name__}.{module.name}").FINITE_ONLY
+}
+
+
+def arrays_of(case):
+    inputs = [x for _, values, _ in case.steps for v in values for x in (v if isinstance(v, list) else [v])]
+    return [x for x in [*inputs, *(y for step in case.want for y in step)] if isinstance(x, np.ndarray)]
 
 
 class CaseModel:
@@ -56,8 +68,7 @@ class CaseModel:
     @staticmethod
     def can_hold(case):
         """The Python wrappers pass neither bfloat16 nor complex128, and tflite-runtime does not know bfloat16."""
-        inputs = [x for _, values, _ in case.steps for v in values for x in (v if isinstance(v, list) else [v])]
-        arrays = [x for x in [*inputs, *(y for step in case.want for y in step)] if isinstance(x, np.ndarray)]
+        arrays = arrays_of(case)
         return bool(arrays) and not any(array.dtype.name in ("bfloat16", "complex128") for array in arrays)
 
     def runtimes(self):
@@ -92,7 +103,10 @@ def delegated(content, runtime, **options):
 
 
 def check_lowered(case, want, style):
-    """("right" | "declined" | "wrong", why) for the lowered file on each runtime, with XNNPACK and without."""
+    """("right" | "declined" | "wrong" | "skipped", why) for the lowered file on each runtime, with XNNPACK and without."""
+    is_finite = all(np.isfinite(array).all() for array in arrays_of(case) if array.dtype.kind in "fc")
+    if not is_finite and any(op in FINITE_ONLY for op, _, _ in case.steps):
+        return "skipped", "the builtin is known to differ on NaN or infinity"
     model = CaseModel(case, style)
     lowered = flexdelegate.lower(model.content)
     if lowered.remaining:
