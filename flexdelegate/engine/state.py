@@ -9,26 +9,9 @@ from subgraphs import Model, Operator, Subgraph
 # TensorFlow calls these stateful, yet they only read, report, or make state that ends with the call.
 _LEAVES_NO_TRACE = tuple(
     f"Flex{start}"
-    for start in [
-        "VarHandleOp",
-        "ReadVariableOp",
-        "ResourceGather",
-        "VariableShape",
-        "VarIsInitializedOp",
-        "HashTable",
-        "MutableHashTable",
-        "MutableDenseHashTable",
-        "LookupTableFind",
-        "LookupTableSize",
-        "LookupTableExport",
-        "TensorArray",
-        "Stack",
-        "Assert",
-        "CheckNumerics",
-        "Print",
-        "Timestamp",
-        "ReadFile",
-    ]
+    for start in """VarHandleOp ReadVariableOp ResourceGather VariableShape VarIsInitializedOp HashTable
+    MutableHashTable MutableDenseHashTable LookupTableFind LookupTableSize LookupTableExport TensorArray
+    Stack Assert CheckNumerics Print Timestamp ReadFile""".split()
 )
 
 

@@ -14,61 +14,13 @@ if TYPE_CHECKING:
 COMPARISONS = ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
 BROADCASTING = (
     *COMPARISONS,
-    *[
-        "ADD",
-        "SUB",
-        "MUL",
-        "DIV",
-        "MAXIMUM",
-        "MINIMUM",
-        "POW",
-        "FLOOR_DIV",
-        "FLOOR_MOD",
-        "SQUARED_DIFFERENCE",
-        "LOGICAL_AND",
-        "LOGICAL_OR",
-        "SELECT_V2",
-        "PRELU",
-        "ATAN2",
-        "BITWISE_XOR",
-        "RIGHT_SHIFT",
-        "ADD_N",
-    ],
+    *"""ADD SUB MUL DIV MAXIMUM MINIMUM POW FLOOR_DIV FLOOR_MOD SQUARED_DIFFERENCE LOGICAL_AND LOGICAL_OR
+    SELECT_V2 PRELU ATAN2 BITWISE_XOR RIGHT_SHIFT ADD_N""".split(),
 )
 UNARY = tuple(
-    [
-        "ABS",
-        "CAST",
-        "CEIL",
-        "COMPLEX_ABS",
-        "COS",
-        "DEQUANTIZE",
-        "ELU",
-        "EXP",
-        "FAKE_QUANT",
-        "FLOOR",
-        "GELU",
-        "HARD_SWISH",
-        "IMAG",
-        "LEAKY_RELU",
-        "LOG",
-        "LOGICAL_NOT",
-        "LOGISTIC",
-        "NEG",
-        "QUANTIZE",
-        "REAL",
-        "RELU",
-        "RELU6",
-        "RELU_0_TO_1",
-        "RELU_N1_TO_1",
-        "ROUND",
-        "RSQRT",
-        "SIGN",
-        "SIN",
-        "SQRT",
-        "SQUARE",
-        "TANH",
-    ]
+    """ABS CAST CEIL COMPLEX_ABS COS DEQUANTIZE ELU EXP FAKE_QUANT FLOOR GELU HARD_SWISH IMAG LEAKY_RELU
+    LOG LOGICAL_NOT LOGISTIC NEG QUANTIZE REAL RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 ROUND RSQRT SIGN SIN
+    SQRT SQUARE TANH""".split()
 )
 REDUCTIONS = ("SUM", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_ANY", "REDUCE_ALL")
 SAME, VALID = 0, 1
