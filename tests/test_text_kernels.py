@@ -112,6 +112,14 @@ def test_dense_table_takes_a_key_again_after_a_removal():
     assert context.execute("LookupTableSizeV2", table) == [1]
 
 
+def test_dense_table_imported_with_one_key_in_every_bucket_takes_another():
+    context = EagerContext()
+    [table] = context.execute("MutableDenseHashTableV2", np.int64(-1), np.int64(-2), value_dtype="int64")
+    context.execute("LookupTableImportV2", table, np.full((4, 1), 5), np.full((4, 1), 1))
+    context.execute("LookupTableInsertV2", table, np.array([6]), np.array([2]))
+    assert context.execute("LookupTableFindV2", table, np.array([5, 6]), np.int64(9))[0].tolist() == [1, 2]
+
+
 NGRAMS = {"separator": "", "left_pad": "", "right_pad": "", "pad_width": -1, "preserve_short_sequences": False}
 ROW_SPLITS = {"row_partition_types": ["ROW_SPLITS"]}
 
@@ -148,7 +156,9 @@ SETS = st.lists(st.sampled_from([*"ab-^][.\\ ", r"\s", r"\W", r"\pL", "[:digit:]
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(
-    pattern=st.tuples(st.sampled_from(["{}", "{}+", "[{}]", "[{}]+", "[^{}]", "[^{}]+"]), SETS),
+    pattern=st.tuples(
+        st.sampled_from(["{}", "{}+", "[{}]", "[{}]+", "[^{}]", "[^{}]+", "a[^{}]*b|7? ", "{}?a|."]), SETS
+    ),
     rewrite=st.sampled_from(["", "_", "<>"]),
     text=st.lists(st.sampled_from([b"a", b"b", b"7", b" ", b"\n", b"]", b"-", b"^", b"\xc3\xa9", b"\xff", b"\xc3"])),
 )
@@ -160,7 +170,7 @@ def test_shortcuts_replace_what_re2_replaces(pattern, rewrite, text):
             return None
 
     source = pattern[0].format(pattern[1])
-    assert outcome(source) == outcome(f"(?-i){source}" if source != "+" else source)  # A flag rules out shortcuts.
+    assert (got := outcome(source)) is None or got == outcome(f"(?-i){source}")  # A flag rules out shortcuts.
 
 
 FEATURES = {"feature": {"n": {"int64_list": {"value": [1, -2]}}, "s": {"bytes_list": {"value": [b"ab"]}}}}

@@ -61,7 +61,7 @@ def feature_map(groups):
 def records(draw, shape, make):
     items = [make().SerializeToString(deterministic=True) for _ in range(math.prod(shape))]
     # TensorFlow skips some damage that we refuse, so only a record's start is spoiled.
-    return tensor([b"\n\xff" if draw.flag(0.01) else item for item in items], shape)
+    return tensor([b"\xff" if draw.flag(0.01) else item for item in items], shape)
 
 
 @sampler("ParseExample", "ParseExampleV2", "ParseSingleExample", recorded=20)

@@ -21,7 +21,9 @@ def buckets(draw, case):
 
 @sampler("Fingerprint", recorded=16)
 def fingerprint(draw, case):
-    x = draw.array(draw.choice([*ANY, *["string"] * 20]), draw.shape(draw.flag(0.9), 3))
+    dtype = draw.choice([*ANY, *["string"] * 20])
+    # For a row of no strings TensorFlow leaves its output unwritten.
+    x = draw.array(dtype, draw.shape(draw.flag(0.9), 3, empty=0.08 * (dtype != "string")))
     case.run(case.op, x, b"farmhash64" if draw.flag(0.95) else b"md5")
 
 
@@ -61,7 +63,8 @@ def sparse_cross(draw, case):
 @sampler("RaggedCross", recorded=12)
 def ragged_cross(draw, case):
     order, batch, hashed = "".join(draw.choice("RRSD") for _ in range(draw.int(1, 3))), draw.int(1, 3), draw.flag()
-    splits = [row_splits(draw, batch, draw.choice(INDEX)) for _ in range(order.count("R"))]
+    index = draw.choice(INDEX)  # Mixed types of splits abort TensorFlow.
+    splits = [row_splits(draw, batch, index) for _ in range(order.count("R"))]
     case.run(
         case.op,
         [features(draw, (part[-1],)) for part in splits],
@@ -73,5 +76,5 @@ def ragged_cross(draw, case):
         num_buckets=draw.choice([0, 100]),
         hash_key=wide_int(draw),
         out_values_type="int64" if hashed else "string",
-        out_row_splits_type=draw.choice(INDEX),
+        out_row_splits_type=index,
     )

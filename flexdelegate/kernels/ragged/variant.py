@@ -92,5 +92,5 @@ def ragged_tensor_to_variant_gradient(encoded: Value, row_splits: Array, shape: 
             continue
         if part.values.size != gradient[start:end].size:
             raise InvalidArgumentError(f"a gradient {list(part.values.shape)} does not fit rows {start} to {end}")
-        gradient[start:end].flat = part.values.ravel()
+        gradient[start:end] = part.values.reshape(end - start, *gradient.shape[1:])
     return gradient

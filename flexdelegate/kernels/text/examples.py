@@ -182,7 +182,7 @@ class _Sequences:
         found = [record.feature_lists.feature_list.get(key) for record in self.records]
         if is_required and any(steps is None for steps in found):
             raise InvalidArgumentError(f"feature list {key!r} is required, but could not be found")
-        lists = [[] if steps is None else steps.feature for steps in found]
+        lists: list[Sequence[Message]] = [[] if steps is None else steps.feature for steps in found]
         return Column(key, list(chain.from_iterable(lists)), dtype), np.array(list(map(len, lists)), np.int64)
 
 

@@ -5,24 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from functools import lru_cache, partial
-from operator import methodcaller
 
 import re2
 
 from flexdelegate.errors import InvalidArgumentError
-
-Replacer = Callable[[bytes], bytes]
+from flexdelegate.kernels.text.shortcuts import Replacer, shortcut
 
 NO_MATCH = (-1, -1)
 _ANCHOR = re2._re2.RE2.Anchor
 
-# A pattern that is one character from some set, or a run of them. RE2 has accepted it, so this need not validate.
-_CLASS = rb"\[\^?\]?(?:(?<!-)\[:\^?[a-z]+:\]|\\[^Q]|[^\\\]])*\]"
-_ONE_SET = rb"(?s)(?P<set>\\[dDsSwW]|\\[pP](?:\w|\{\^?\w+\})|\\\W|[^\\\[()|*+?^$]|%s)(?P<run>\+?)" % _CLASS
-_MAY_NAME_NON_ASCII = rb"\\[pPx0-7]|[\x80-\xff]"
-# What RE2 takes for "any character beyond ASCII". It is looser than UTF-8.
-_NON_ASCII = rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}"
-_LITERAL = rb"[^\\\[\](){}|*+?^$.]+"
 _REWRITE_PIECE = rb"(?s)\\(\d)|\\(\\)|([^\\]+)|\\"
 
 
@@ -58,33 +49,9 @@ def replacer(source: bytes, rewrite: bytes, everywhere: bool) -> Replacer:
     if b"" in pieces:
         del pieces[pieces.index(b"") :]
     general = partial(_replace, pattern, pieces, everywhere)
-    if b"\\" in rewrite:
+    if b"\\" in rewrite or not everywhere:
         return general
-    if re.fullmatch(_LITERAL, source):
-        return methodcaller("replace", source, rewrite, -1 if everywhere else 1)
-    if everywhere and (form := re.fullmatch(_ONE_SET, source)):
-        return _set_replacer(pattern, form["set"], bool(form["run"]), rewrite, general)
-    return general
-
-
-def _set_replacer(pattern: Pattern, source: bytes, is_run: bool, rewrite: bytes, general: Replacer) -> Replacer:
-    """Replaces characters of one set with no call to RE2, after asking it which bytes belong."""
-    members = bytes(code for code in range(128) if pattern.matches(bytes([code])))
-    is_uniform = not re.search(_MAY_NAME_NON_ASCII, source)
-    takes_non_ascii = is_uniform and pattern.matches("\xe9".encode())
-    one = b"[%s]" % re.escape(members) if members else b"(?!)"
-    on_ascii: Replacer
-    if not rewrite:
-        on_ascii = methodcaller("translate", None, members)
-    elif len(rewrite) == 1 and not is_run:
-        on_ascii = methodcaller("translate", bytes.maketrans(members, rewrite * len(members)))
-    else:
-        on_ascii = partial(re.compile(one + b"+" * is_run).sub, rewrite)
-    if is_uniform and not takes_non_ascii:
-        return on_ascii
-    if is_uniform:
-        general = partial(re.compile(b"(?:%s|%s)%s" % (one, _NON_ASCII, b"+" * is_run)).sub, rewrite)
-    return lambda text: on_ascii(text) if text.isascii() else general(text)
+    return shortcut(source, rewrite, lambda term: compiled(term).matches, general)
 
 
 def _replace(pattern: Pattern, pieces: list[int | bytes], everywhere: bool, text: bytes) -> bytes:

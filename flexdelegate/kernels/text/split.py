@@ -32,7 +32,7 @@ def string_split(x: Array, delimiter: Array, *, skip_empty: bool) -> tuple[Array
         return _as_sparse([[item[i : i + 1] for i in range(len(item))] for item in x.tolist()])
     first = delimiters[:1]
     unify = bytes.maketrans(delimiters, first * len(delimiters))
-    rows = [item.translate(unify).split(first) if item else [] for item in x.tolist()]
+    rows: list[list[bytes]] = [item.translate(unify).split(first) if item else [] for item in x.tolist()]
     return _as_sparse([list(filter(None, row)) for row in rows] if skip_empty else rows)
 
 

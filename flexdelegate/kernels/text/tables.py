@@ -171,6 +171,8 @@ class DenseTable(Table):
             raise InvalidArgumentError(f"keys {list(keys.shape)} and values {list(values.shape)} are not buckets")
         self._clear(size)
         for bucket, (key, value) in enumerate(zip(self._rows(keys), values.reshape(size, *self.value_shape).tolist())):
+            if key in self.entries:  # A second copy frees its bucket, so that probing always finds a free one.
+                key = self.deleted
             if key != self.empty:
                 self.buckets[bucket] = (key, value)
             if key not in (self.empty, self.deleted):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 import re
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -104,8 +104,8 @@ def _decode(
     return splits_of(~marks)[splits], points[~marks], None if starts is None else starts[~marks]
 
 
-@kernel("UnicodeDecode")
 def unicode_decode(
+    offsets: bool,
     x: Array,
     *,
     input_encoding: str,
@@ -113,23 +113,14 @@ def unicode_decode(
     replacement_char: int,
     replace_control_characters: bool,
     Tsplits: DType,
-) -> tuple[Array, Array]:
-    splits, points, _ = _decode(x, input_encoding, errors, replacement_char, replace_control_characters)
-    return splits.astype(Tsplits.dtype, copy=False), points
+) -> tuple[Array, ...]:
+    splits, points, starts = _decode(x, input_encoding, errors, replacement_char, replace_control_characters, offsets)
+    splits = splits.astype(Tsplits.dtype, copy=False)
+    return (splits, points) if starts is None else (splits, points, starts)
 
 
-@kernel("UnicodeDecodeWithOffsets")
-def unicode_decode_with_offsets(
-    x: Array,
-    *,
-    input_encoding: str,
-    errors: str,
-    replacement_char: int,
-    replace_control_characters: bool,
-    Tsplits: DType,
-) -> tuple[Array, Array, Array | None]:
-    splits, points, starts = _decode(x, input_encoding, errors, replacement_char, replace_control_characters, True)
-    return splits.astype(Tsplits.dtype, copy=False), points, starts
+kernel("UnicodeDecode")(partial(unicode_decode, False))
+kernel("UnicodeDecodeWithOffsets")(partial(unicode_decode, True))
 
 
 def _encode(points: Array, splits: Array, encoding: str) -> list[bytes]:
