@@ -59,6 +59,7 @@ def listed(dataset):
         ("TakeWhileDataset", [[3.0]], {"predicate": "less"}, [1]),
         ("ScanDataset", [[10.0], []], {"f": "running_sum"}, [10, 11, 16]),
         ("OptionsDataset", [], {"serialized_options": "\x08\x01"}, [1, 5, 2]),
+        ("RewriteDataset", [b"replicate_on_split"], {}, [1, 5, 2]),
     ],
 )
 def test_a_transform_gives_the_same_elements_on_every_pass(run, op, inputs, attrs, want):

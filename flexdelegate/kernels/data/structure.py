@@ -46,7 +46,7 @@ def numbers(start: Array, stop: Array, step: Array, *, output_types: list[DType]
 @kernel("OptionsDataset", ignores=(*DESCRIPTIVE, "serialized_options"))
 @kernel("OptimizeDataset", "OptimizeDatasetV2", ignores=(*DESCRIPTIVE, "optimization_configs"))
 @kernel("PrefetchDataset", ignores=(*DESCRIPTIVE, "slack_period", "legacy_autotune", "buffer_size_min"))
-@kernel("MaxIntraOpParallelismDataset", "PrivateThreadPoolDataset", ignores=DESCRIPTIVE)
+@kernel("MaxIntraOpParallelismDataset", "PrivateThreadPoolDataset", "RewriteDataset", ignores=DESCRIPTIVE)
 def same_elements(dataset: Value, *tuning: Array) -> Dataset:
     return held(dataset, Dataset)
 

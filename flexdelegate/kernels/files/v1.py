@@ -57,7 +57,7 @@ def _encode(piece: Piece) -> bytes:
 def _load(table: Table, name: bytes, dtype: DType, extents: Extents, shape: Shape) -> Array:
     entry = table.get(slices.slice_key(name, extents), MESSAGES.SavedTensorSlices)
     field = value_field(dtype)
-    content = () if entry is None else getattr(entry.data.data, field)
+    content: Any = () if entry is None else getattr(entry.data.data, field)
     is_raw = isinstance(content, bytes)
     if entry is None or len(content) != math.prod(shape) * (dtype.dtype.itemsize if is_raw else 1):
         raise damaged(table.path, f"the values of tensor {quoted(name)} do not fill shape {list(shape)}")

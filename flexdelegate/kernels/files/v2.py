@@ -115,8 +115,10 @@ def _remove(paths: Iterable[str]) -> None:
 
 def _add(entries: Entries, key: bytes, entry: Any) -> None:
     """Only the lists of slices of one tensor may share a key."""
-    if (first := entries.setdefault(key, entry)) is entry:
+    if key not in entries:
+        entries[key] = entry
         return
+    first = entries[key]
     if not (first.slices and entry.slices):
         raise InvalidArgumentError(f"tensor {quoted(key)} would be in the checkpoint twice")
     if first.dtype != entry.dtype or first.shape != entry.shape:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from flexdelegate.kernels.context import Context
 from flexdelegate.kernels.files import disk
 from flexdelegate.kernels.registry import kernel
@@ -9,7 +11,7 @@ from flexdelegate.kernels.shape_rules import given
 from flexdelegate.kernels.values import Array, require_rank
 
 
-def _scalars(**inputs: Array) -> tuple:
+def _scalars(**inputs: Array) -> tuple[Any, ...]:
     for name, value in inputs.items():
         require_rank(value, 0, name)
     return tuple(value.item() for value in inputs.values())

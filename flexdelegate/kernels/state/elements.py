@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -92,5 +92,6 @@ def padded(items: Sequence[Array], shape: Shape, fill: Array) -> Array:
     ]
     result = np.full(limits.checked_shape((len(items), *dims), fill.itemsize), fill, fill.dtype)
     for index, item in enumerate(items):
-        result[(index, *map(slice, item.shape), ...)] = item
+        corner: Any = (index, *map(slice, item.shape), ...)
+        result[corner] = item
     return result

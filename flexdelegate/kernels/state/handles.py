@@ -25,7 +25,8 @@ def shared(
     if name == ANONYMOUS:
         return create()
     if name:
-        return context.resources.find_or_create((container, kind, name), create)
+        key: Any = (container, kind, name)
+        return context.resources.find_or_create(key, create)
     return state.get("resource") or state.setdefault("resource", create())
 
 

@@ -191,7 +191,7 @@ def ftrl(
 
 
 @_optimizer("Ftrl", "FtrlV2", dense=False)
-def checked_ftrl(*slots: Array, **inputs: Any) -> Updated:
+def checked_ftrl(*slots: Any, **inputs: Any) -> Updated:
     """Only the sparse op checks its rates."""
     rates = {name: inputs.get(name, 0) for name in ("lr", "l1", "l2", "l2_shrinkage")}
     positive = {} if inputs["multiply_linear_by_lr"] else {"lr": inputs["lr"]}
