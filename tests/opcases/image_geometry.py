@@ -52,7 +52,9 @@ def nearest_gradient(draw, case):
     dtype = draw.choice((*GRADIENTS, "int32", "uint8"))
     # TensorFlow rounds a 16-bit sum at every term; whole numbers keep it exact.
     grads = draw.array("int8", image_shape(draw), 0, 2).astype(dtype)
-    case.run(case.op, grads, new_size(draw), **alignment(draw))
+    attrs = alignment(draw)
+    attrs["align_corners"] &= not attrs["half_pixel_centers"]  # TensorFlow forgets to refuse both here.
+    case.run(case.op, grads, new_size(draw), **attrs)
 
 
 @sampler("ScaleAndTranslate", recorded=20)

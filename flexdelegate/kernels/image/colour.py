@@ -1,7 +1,6 @@
 """Colour adjustments and conversions.
 
-NumPy is slow along an axis of three, so the work is done on one plane for each channel. Results are views of their
-planes, which lets a chain of these ops change the layout only once.
+NumPy is slow along an axis of three, so the work is done on one plane for each channel.
 """
 
 from __future__ import annotations
@@ -15,6 +14,7 @@ from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import SAME
 from flexdelegate.kernels.values import Array, require_rank, widened
 
+_FEW_CHANNELS = 4
 _PRIMARIES = np.array([[0], [1 / 3], [2 / 3]])
 """The hues of red, green and blue."""
 
@@ -28,7 +28,10 @@ def _planes(images: Array, min_rank: int) -> Array:
 
 
 def _like(images: Array, planes: Array) -> Array:
-    return planes.astype(images.dtype, copy=False).T.reshape(images.shape)
+    if len(planes) > _FEW_CHANNELS:
+        return planes.astype(images.dtype, copy=False).T.reshape(images.shape)
+    # A transposing copy would run along the channels, which is several times slower.
+    return np.stack(list(planes.astype(images.dtype, copy=False)), 1).reshape(images.shape)
 
 
 def _number(value: Array, name: str) -> float:

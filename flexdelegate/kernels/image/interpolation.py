@@ -161,7 +161,7 @@ def filter_taps(size: int, new_size: int, scale: float, translation: float, kern
         raise InvalidArgumentError(f"scale {scale} must be positive, and it and translation {translation} finite")
     radius, weigh = _FILTERS[kernel_type.lower()]
     step = np.float32(1 / scale)
-    stretch = np.float32(max(step, 1) if antialias else 1)
+    stretch = np.float32(max(1 / scale, 1) if antialias else 1)
     reach = np.float32(radius) * stretch
     centres = (np.arange(new_size, dtype=np.float32) + 0.5) * step - step * np.float32(translation)
     first = np.clip(np.ceil(centres - reach - 0.5), 0, size - 1)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -111,24 +113,21 @@ def resize_bilinear(images: Array, size: Array, *, align_corners: bool, half_pix
     return resized.reshape(batch, new_height, new_width, channels)
 
 
-@kernel("ResizeBilinearGrad", shape=given())
-def resize_bilinear_grad(grads: Array, original: Array, *, align_corners: bool, half_pixel_centers: bool) -> Array:
-    axes = _gradient_axes(grads, original)
-    taps = (interpolation.bilinear_taps(*axis, align_corners, half_pixel_centers) for axis in axes)
-    return _resample_gradient(grads, original, *taps)
-
-
 @kernel("ResizeBicubic", shape=given("size"))
 def resize_bicubic(images: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool) -> Array:
     taps = (interpolation.bicubic_taps(*axis, align_corners, half_pixel_centers) for axis in _axes(images, size))
     return resample(images, *taps)
 
 
-@kernel("ResizeBicubicGrad", shape=given())
-def resize_bicubic_grad(grads: Array, original: Array, *, align_corners: bool, half_pixel_centers: bool) -> Array:
-    axes = _gradient_axes(grads, original)
-    taps = (interpolation.bicubic_taps(*axis, align_corners, half_pixel_centers) for axis in axes)
+def resize_grad(
+    table: Callable[..., Taps], grads: Array, original: Array, *, align_corners: bool, half_pixel_centers: bool
+) -> Array:
+    taps = (table(*axis, align_corners, half_pixel_centers) for axis in _gradient_axes(grads, original))
     return _resample_gradient(grads, original, *taps)
+
+
+kernel("ResizeBilinearGrad", shape=given())(partial(resize_grad, interpolation.bilinear_taps))
+kernel("ResizeBicubicGrad", shape=given())(partial(resize_grad, interpolation.bicubic_taps))
 
 
 @kernel("ResizeArea", shape=given("size"))

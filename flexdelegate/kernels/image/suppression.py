@@ -50,7 +50,7 @@ def _box_clashes(boxes: Array, threshold: float, classes: int = 1) -> Clashes:
         extents = _extents(flat.take(rivals // sharing, 0))
         own = extents[:, -len(candidates) :]
         if classes == 1:
-            return _iou(own[:, :, None], extents[:, None]) > threshold
+            return _iou(own[:, :, None], extents[:, None]).astype(boxes.dtype, copy=False) > threshold
         # Few pairs are of one class, and only those are measured.
         labels = rivals % classes
         matrix = labels[-len(candidates) :, None] == labels

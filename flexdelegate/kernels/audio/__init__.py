@@ -1,0 +1,1 @@
+"""Kernels for audio: WAV files, spectrograms, MFCC and CTC."""
