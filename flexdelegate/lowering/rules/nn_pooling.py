@@ -1,0 +1,75 @@
+"""Max and average pooling, as the 2-D builtins."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from flexdelegate.lowering.builder import Builder
+from flexdelegate.lowering.registry import rule
+from flexdelegate.lowering.rules import nn_windows as nn
+from flexdelegate.lowering.rules.nn_windows import Axis, Ints
+from flexdelegate.lowering.target import Declined
+from subgraphs import Tensor
+
+LOWEST = float(np.finfo(np.float32).min)
+_EXACT_IN_FLOAT32 = ("int8", "uint8", "int16", "uint16")
+
+
+def pool_2d(b: Builder, name: str, x: Tensor, axes: Sequence[Axis], padding: str) -> Tensor:
+    if all(axis.size == 1 for axis in axes):  # XNNPACK has no such pools.
+        for axis in axes:
+            [x] = nn.taps(b, x, axis)
+        return x
+    if padding == "EXPLICIT":
+        if any(max(axis.before, axis.after) >= axis.size for axis in axes):
+            raise Declined("the padding is as long as the window")
+        x = nn.padded(b, x, axes, LOWEST)
+    return b.op(name, x, filterHeight=axes[0].size, filterWidth=axes[1].size, **nn.window_options(axes, padding))
+
+
+def _pool_3d(b: Builder, name: str, x: Tensor, axes: Sequence[Axis], padding: str) -> Tensor:
+    """Each frame, and then along the depth. A mean splits too, since padding cuts a window to a smaller box."""
+    along, batch = axes[0], b.shape(x)[0]
+    images = pool_2d(b, name, nn.frames(b, x), nn.in_plane(axes), padding)
+    _, height, width, channels = b.shape(images)
+    # A frame as one long pixel gives the vector units long runs.
+    column = b.reshape(images, [batch, along.length, 1, nn.product(b, [height, width, channels])])
+    pooled = pool_2d(b, name, column, [along, Axis(2, 1, 1, 1, 1, 1, 0, 0)], padding)
+    return b.reshape(pooled, [batch, along.output, height, width, channels])
+
+
+@rule("MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D")
+def pool(
+    b: Builder,
+    x: Tensor,
+    *,
+    op: str,
+    ksize: Ints,
+    strides: Ints,
+    padding: str,
+    data_format: str,
+    explicit_paddings: Ints = (),
+) -> Tensor:
+    name, dtype = "MAX_POOL_2D" if op.startswith("Max") else "AVERAGE_POOL_2D", x.dtype
+    if b.rank(x) != (5 if op.endswith("3D") else 4):
+        raise Declined("the input has the wrong rank")
+    size = nn.pool_size(ksize, data_format)
+    window = nn.geometry(b.shape(x), size, strides, padding, data_format, None, explicit_paddings)
+    if dtype in _EXACT_IN_FLOAT32:
+        b.prefer_kernel()
+        x = b.cast(x, "float32")
+    x, axes = nn.forward_axes(b, nn.channels_last(b, x, data_format), window, padding)
+    out = (pool_2d if len(axes) == 2 else _pool_3d)(b, name, x, axes, padding)
+    return b.cast(nn.in_format(b, out, data_format), dtype)
+
+
+def window_attrs(b: Builder, ksize: Tensor, strides: Tensor) -> dict[str, Ints]:
+    """What the V2 ops take as inputs."""
+    return {"ksize": b.known(ksize, "ksize").ravel().tolist(), "strides": b.known(strides, "strides").ravel().tolist()}
+
+
+@rule("MaxPoolV2")
+def max_pool_v2(b: Builder, x: Tensor, ksize: Tensor, strides: Tensor, *, padding: str, data_format: str) -> Tensor:
+    return pool(b, x, op="MaxPool", padding=padding, data_format=data_format, **window_attrs(b, ksize, strides))
