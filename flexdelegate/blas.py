@@ -10,7 +10,7 @@ from typing import Any
 
 
 @cache
-def _libraries(scipy_is_loaded: bool) -> list[Any]:
+def _libraries(*loaded: bool) -> list[Any]:
     """SciPy brings a BLAS of its own, so the search is repeated once it is there."""
     from threadpoolctl import ThreadpoolController
 
@@ -49,7 +49,7 @@ class blas_threads:
     def __enter__(self) -> None:
         if self.count:
             with _shared.lock:
-                for library in _libraries("scipy.linalg" in sys.modules):
+                for library in _libraries("scipy.linalg" in sys.modules, "scipy.special" in sys.modules):
                     if (current := library.get_num_threads()) > self.count:
                         _shared.saved.append((library, current))
                         library.set_num_threads(self.count)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from graphlib import CycleError, TopologicalSorter
 
 from flexdelegate import flex_ops, limits
@@ -24,6 +25,14 @@ def check_model(model: Model) -> None:
         if depth[graph] > limits.MAX_NESTING:
             raise FormatError(f"its loops and functions nest deeper than limits.MAX_NESTING ({limits.MAX_NESTING})")
         _check_dataflow(graph)
+        _check_sizes(graph)
+
+
+def _check_sizes(graph: Subgraph) -> None:
+    for tensor in graph.tensors():
+        # Few types are narrower than this, and the limit need not be sharp.
+        if tensor.data is None and math.prod(tensor.initial_shape) * 4 > limits.MAX_TENSOR_BYTES:
+            raise FormatError(f"tensor {tensor!r} is larger than limits.MAX_TENSOR_BYTES")
 
 
 def _check_dataflow(graph: Subgraph) -> None:

@@ -1,4 +1,4 @@
-"""FlatBuffer tables by field number. The generated object API is ten times slower on the tables that a model has most of."""
+"""FlatBuffer tables by field number. The generated object API is too slow for tensors and operators."""
 
 from __future__ import annotations
 

@@ -1,78 +1,96 @@
-"""The GraphDefs that TensorFlow made and ran, and a short way to write others."""
+"""Small models, built by hand, that several test files use."""
 
-from functools import cache
+import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
 import numpy as np
-import pytest
 
-from flexdelegate import protos
-from flexdelegate.kernels import registry
-from flexdelegate.protos.convert import make_node
-from flexdelegate.protos.dtypes import DType
-from flexdelegate.protos.op_defs import op_def
-from tests.oracle.check import difference
+from flexdelegate.flex_model import add_flex_op
+from subgraphs import Model, Signature, Subgraph, Tensor
 
-GRAPHS = Path(__file__).parent.parent / "fixtures" / "graphs"
-POOLS = ["no_threads", "session", "shared"]
-FLOAT = DType.FLOAT32
+ROOT = Path(__file__).parent.parent
 
 
-@cache
-def recorded_runs():
-    """For each file, its runs in order, as {"feed": values by name, "fetch": values by name}."""
-    files = {}
-    with np.load(GRAPHS / "expected.npz") as entries:
-        for key, value in entries.items():
-            file, run, role, name = key.split("|")
-            files.setdefault(file, {}).setdefault(run, {"feed": {}, "fetch": {}})[role][name] = value
-    return {file: list(runs.values()) for file, runs in files.items()}
+def const(value, dtype="int32"):
+    return Tensor.constant(np.array(value, dtype))
 
 
-def check_runs(session, file, **options):
-    """Repeat TensorFlow's runs of a file, and give all the results."""
-    results = []
-    for run in recorded_runs()[file]:
-        values = session.run(list(run["fetch"]), run["feed"], **options)
-        for (name, want), got in zip(run["fetch"].items(), values, strict=True):
-            if want.dtype.kind == "U":
-                assert got is None
-            else:
-                assert difference(got, want, 1e-4) is None, name
-                results.append(got)
-    return results
+def builtin(graph, name, *inputs, dtype=None, shape=None, **options):
+    return graph.add_op(name, inputs, [Tensor("", dtype or inputs[0].dtype, shape)], **options).outputs[0]
 
 
-def node(name, op, *inputs, **attrs):
-    """A node, whose types are float32 unless given."""
-    kinds = op_def(op).kinds if op_def(op) else {}
-    types = {key: FLOAT for key in ("T", "dtype") if kinds.get(key) == "type"}
-    count = {"N": sum(not text.startswith("^") for text in inputs)} if "N" in kinds else {}
-    return make_node(op, types | count | attrs, kinds, name=name, input=inputs)
+def flex(graph, op, *inputs, **attrs):
+    outputs = add_flex_op(graph, op, *inputs, **attrs)
+    return outputs[0] if len(outputs) == 1 else outputs
 
 
-def const(name, value, *control, dtype=np.float32):
-    return node(name, "Const", *control, value=np.array(value, dtype), dtype=dtype)
+def finished(graph, *others, **outputs):
+    """The bytes of a model whose signature `run` is this graph."""
+    for name, tensor in outputs.items():
+        tensor.name = name
+        graph.outputs.append(tensor)
+    return Model([graph, *others], {"run": Signature.of(graph)}).to_bytes()
 
 
-def call(name, function, *inputs):
-    return node(name, "StatefulPartitionedCall", *inputs, f=function, Tin=[FLOAT] * len(inputs), Tout=[FLOAT])
+def one_op(op, dtype="float32", shape=(None,), **attrs):
+    graph = Subgraph("main")
+    return finished(graph, y=flex(graph, op, graph.add_input("x", dtype, shape), **attrs))
 
 
-def function(name, nodes, result, result_type=FLOAT):
-    """A function of one float32, `x`."""
-    signature = {
-        "name": name,
-        "input_arg": [{"name": "x", "type": FLOAT}],
-        "output_arg": [{"name": "y", "type": result_type}],
-    }
-    return protos.FunctionDef(signature=signature, node_def=nodes, ret={"y": result})
+def counted_loop(graph, count, start, step, name="loop"):
+    """`step(body, i, *values)` for i below `count`. Gives the final values, and the two subgraphs."""
+    inputs = [const(0), count, *start]
+    cond, body = Subgraph(f"{name}_cond"), Subgraph(f"{name}_body")
+    for sub in (cond, body):
+        for tensor in inputs:
+            sub.add_input("", tensor.dtype, tensor.shape)
+    cond.outputs = [builtin(cond, "LESS", *cond.inputs[:2], dtype="bool", shape=())]
+    i, limit, *values = body.inputs
+    body.outputs = [builtin(body, "ADD", i, const(1), shape=()), limit, *step(body, i, *values)]
+    outputs = [Tensor("", tensor.dtype, tensor.shape) for tensor in inputs]
+    graph.add_op("WHILE", inputs, outputs, condSubgraphIndex=cond, bodySubgraphIndex=body)
+    return outputs[2:], [cond, body]
 
 
-def graph_of(*nodes, functions=()):
-    return protos.GraphDef(node=nodes, library={"function": functions}, versions={"producer": 2129})
+def running_sum(width=3, reserve=None):
+    """y = cumsum(x, axis 0) for x of shape [n, width], as a loop that fills a tensor list."""
+    graph = Subgraph("main")
+    x = graph.add_input("x", "float32", (None, width))
+    count = builtin(
+        graph, "GATHER", builtin(graph, "SHAPE", x, dtype="int32", shape=(2,), outType=2), const(0), shape=()
+    )
+    size = count if reserve is None else const(reserve)
+    rows = flex(graph, "TensorListReserve", const([width]), size, element_dtype="float32")
+
+    def step(body, i, rows, total, x):
+        total = builtin(body, "ADD", total, builtin(body, "GATHER", x, i, shape=(width,)), shape=(width,))
+        return flex(body, "TensorListSetItem", rows, i, total), total, x
+
+    (rows, _, _), callees = counted_loop(graph, count, [rows, const([0] * width, "float32"), x], step)
+    y = flex(graph, "TensorListStack", rows, const([width]), element_dtype="float32")
+    y.shape = (None, width)
+    return finished(graph, *callees, y=y)
 
 
-@pytest.fixture(autouse=True)
-def kernels_of_one_test(monkeypatch):
-    monkeypatch.setattr(registry, "_users", {})
+def counter():
+    """Adds x to a Flex variable that starts at zero, and gives the total."""
+
+    def handle(graph):
+        return flex(graph, "VarHandleOp", dtype="float32", shape=(), shared_name="total")
+
+    graph, init = Subgraph("main"), Subgraph("init")
+    flex(init, "AssignVariableOp", handle(init), const(0, "float32"))
+    graph.add_op("CALL_ONCE", [], [], initSubgraphIndex=init)
+    variable = handle(graph)
+    flex(graph, "AssignAddVariableOp", variable, graph.add_input("x", "float32", ()))
+    return finished(graph, init, y=flex(graph, "ReadVariableOp", variable, dtype="float32"))
+
+
+def python(script, *args, timeout=120):
+    """Run a script in a process of its own, which must end well; gives what it printed."""
+    command = [sys.executable, "-c", textwrap.dedent(script), *map(str, args)]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=timeout)
+    assert done.returncode == 0, f"exit {done.returncode}\n{done.stderr[-3000:]}"
+    return done.stdout

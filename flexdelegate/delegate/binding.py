@@ -81,7 +81,7 @@ class Binding:
 
     def _survey(self, first: Context) -> None:
         """Learn every subgraph's context, and name all the ops that we lack at once."""
-        contexts, missing, taken = [], {}, False
+        contexts, missing, taken = [], dict[str, str](), False
         for index, context in enumerate(first.subgraph_contexts()):
             contexts.append(context)
             for node in context.nodes():

@@ -47,7 +47,7 @@ class Context:
     def check_layout(self, tensor_count: int | None) -> None:
         """Refuse a runtime whose structs are not ours, by values that can be checked without calling into it."""
         s = self.struct
-        needed = (s.GetExecutionPlan, s.impl_, s.ResizeTensor, s.ReportError, s.AddTensors, s.GetNodeAndRegistration)
+        needed = [s.GetExecutionPlan, s.impl_, s.ResizeTensor, s.ReportError, s.AddTensors, s.GetNodeAndRegistration]
         needed += (s.ReplaceNodeSubsetsWithDelegateKernels, s.AcquireSubgraphContext, s.ReleaseSubgraphContext)
         sound = (
             ctypes.sizeof(c_void_p) == 8

@@ -67,7 +67,7 @@ class NumberSlot(Slot):
 
     def refresh(self) -> None:
         super().refresh()
-        self._address = -1
+        self._address, self._access = -1, 0
         self._view: Any = None
 
     def _look(self, access: int) -> Array:

@@ -83,7 +83,10 @@ class EagerContext:
         try:
             if definition:
                 attrs = definition.complete(attrs, [[dtype_of(value) for value in group] for group in groups])
+            kernel, flat = BoundKernel(op, attrs, self), [value for group in groups for value in group]
+            if kernel.keeps_inputs:  # The caller may change its arrays afterwards.
+                flat = [value.copy() if isinstance(value, np.ndarray) else value for value in flat]
             with np.errstate(all="ignore"):
-                return BoundKernel(op, attrs, self).run(*[value for group in groups for value in group])
+                return kernel.run(*flat)
         except Exception as error:
             raise located(error, op) from error

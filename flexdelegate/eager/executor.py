@@ -78,6 +78,8 @@ def located(error: Exception, label: str) -> Error:
         return type(error)(f"{label}: {error}")
     if isinstance(error, MemoryError | RecursionError):
         return LimitError(f"{label}: {str(error) or 'out of memory'}")
+    if isinstance(error, ValueError) and str(error).startswith("zip() argument"):
+        return KernelError(f"{label}: the kernel's number of outputs or inputs is not the node's")
     if isinstance(error, ValueError | IndexError):
         return InvalidArgumentError(f"{label}: {error}")
     return KernelError(f"{label}: {type(error).__name__}: {error}")

@@ -66,7 +66,9 @@ class Engine:
 
         start = time.perf_counter()
         target = Target(self.settings.runtime, trust_shapes=trust_shapes)
-        model, _ = rewrite(self.model, target, dict(zip(entry.inputs, shapes)) if entry else {}, entry and [entry])
+        model, _ = rewrite(
+            self.model, target, dict(zip(entry.inputs, shapes)) if entry else {}, [entry] if entry else []
+        )
         if model is self.model:
             return None
         self._require_kernels(model)

@@ -57,7 +57,7 @@ class Program:
 
     def own_error(self) -> BaseException | None:
         """What a kernel raised, if that is why the runtime just failed."""
-        return self.binding and self.binding.take_error()
+        return self.binding.take_error() if self.binding else None
 
 
 def read_tensor(stock: Any, index: int, subgraph: int) -> np.ndarray:

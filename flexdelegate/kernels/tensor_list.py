@@ -11,7 +11,9 @@ import numpy as np
 from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.values import Array, Value, Variant, as_value, dtype_of, require_rank, scalar, strings, zeros
+from flexdelegate.kernels.state import elements
+from flexdelegate.kernels.state.elements import merged, stacked
+from flexdelegate.kernels.values import Array, Value, Variant, as_value, require_rank, scalar, strings, zeros
 from flexdelegate.protos.convert import PartialShape
 from flexdelegate.protos.dtypes import DType
 
@@ -75,7 +77,7 @@ class TensorList(Variant):
         other = _as_list(other, self.element_dtype)
         if self.length != other.length:
             raise InvalidArgumentError(f"cannot add lists of {self.length} and {other.length} elements")
-        shape = _merged(self.element_shape, other.element_shape)
+        shape = merged(self.element_shape, other.element_shape)
         return TensorList(self.element_dtype, shape, [_sum(a, b) for a, b in zip(self.items(), other.items())])
 
 
@@ -114,14 +116,6 @@ def partial_shape(shape: Array) -> PartialShape:
     return tuple(dims)
 
 
-def _merged(a: PartialShape, b: PartialShape) -> PartialShape:
-    if a is None or b is None or a == b:
-        return b if a is None else a
-    if len(a) != len(b) or any(x != y and x >= 0 and y >= 0 for x, y in zip(a, b)):
-        raise InvalidArgumentError(f"element shapes {list(a)} and {list(b)} are incompatible")
-    return tuple(map(max, a, b))
-
-
 def _blank(shape: PartialShape, dtype: DType) -> Value:
     """What an unset element reads as."""
     if shape is None or -1 in shape:
@@ -133,29 +127,24 @@ def _blank(shape: PartialShape, dtype: DType) -> Value:
 
 def _refined(shape: PartialShape, items: Iterable[Value]) -> PartialShape:
     for found in {item.shape for item in items if item is not None}:
-        shape = _merged(shape, found)
+        shape = merged(shape, found)
     return shape
 
 
 def _stacked(source: TensorList, items: list[Value], element_shape: Array) -> Array:
-    shape = _refined(_merged(source.element_shape, partial_shape(element_shape)), items)
+    shape = _refined(merged(source.element_shape, partial_shape(element_shape)), items)
     dtype = source.element_dtype
     if not items or any(item is None for item in items):
         blank = _blank(shape, dtype)
         items = [blank if item is None else item for item in items]
-    if dtype is DType.VARIANT:
-        return strings(items)
-    full = limits.checked_shape((len(items), *(shape or ())), dtype.dtype.itemsize)
-    return (np.stack(items) if dtype is DType.STRING and items else np.array(items, dtype)).reshape(full)
+    return stacked(items) if items else zeros((0, *(shape or ())), dtype)
 
 
 def _rows(tensor: Array) -> list[Value]:
     if tensor.ndim == 0:
         raise InvalidArgumentError("the tensor must have at least rank 1")
     limits.checked_length(len(tensor))
-    if dtype_of(tensor) is DType.VARIANT and tensor.ndim == 1:
-        return list(tensor)
-    return list(tensor) if tensor.ndim > 1 else [tensor[i, ...] for i in range(len(tensor))]
+    return list(elements.rows(tensor))
 
 
 def _count(value: Array, name: str) -> int:
@@ -177,7 +166,7 @@ def reserve(element_shape: Array, num_elements: Array, *, element_dtype: DType) 
 @kernel("TensorListFromTensor")
 def from_tensor(tensor: Array, element_shape: Array, *, element_dtype: DType) -> TensorList:
     rows, shape = _rows(tensor), partial_shape(element_shape)
-    _merged(shape, tensor.shape[1:])
+    merged(shape, tensor.shape[1:])
     return TensorList(element_dtype, shape, rows)
 
 
@@ -199,7 +188,7 @@ def set_item(
     source, position = _as_list(source, element_dtype), _count(index, "index")
     if position >= source.length and not resize_if_index_out_of_bounds:
         raise InvalidArgumentError(f"index {position} is outside a list of {source.length} elements")
-    _merged(source.element_shape, item.shape)
+    merged(source.element_shape, item.shape)
     return source.with_item(position, item)
 
 
@@ -208,7 +197,7 @@ def get_item(source: Value, index: Array, element_shape: Array, *, element_dtype
     source = _as_list(source, element_dtype)
     if (item := source.get(scalar(index, "index"))) is not None:
         return item
-    shape = _merged(source.element_shape, partial_shape(element_shape))
+    shape = merged(source.element_shape, partial_shape(element_shape))
     return _blank(_refined(shape, source.items()) if shape is None or -1 in shape else shape, element_dtype)
 
 
@@ -217,7 +206,7 @@ def push_back(source: Value, item: Value, *, element_dtype: DType) -> TensorList
     source = _as_list(source, element_dtype)
     if 0 <= source.max_length <= source.length:
         raise InvalidArgumentError(f"the list is full, at {source.max_length} elements")
-    _merged(source.element_shape, item.shape)
+    merged(source.element_shape, item.shape)
     return source.with_item(source.length, item)
 
 
@@ -227,7 +216,7 @@ def pop_back(source: Value, element_shape: Array, *, element_dtype: DType) -> tu
     if not source.length:
         raise InvalidArgumentError("cannot pop from an empty list")
     if (item := source.get(source.length - 1)) is None:
-        item = _blank(_merged(source.element_shape, partial_shape(element_shape)), element_dtype)
+        item = _blank(merged(source.element_shape, partial_shape(element_shape)), element_dtype)
     rest = source.with_item(source.length - 1, None)
     rest.length -= 1
     return rest, item
@@ -282,7 +271,7 @@ def split(tensor: Array, element_shape: Array, lengths: Array, *, element_dtype:
     if tensor.ndim == 0 or lengths.min(initial=0) < 0 or lengths.sum() != len(tensor):
         raise InvalidArgumentError(f"lengths {lengths.tolist()} do not divide a tensor of shape {list(tensor.shape)}")
     shape = partial_shape(element_shape)
-    _merged(shape and (-1, *shape[1:]), (-1, *tensor.shape[1:]))
+    merged(shape and (-1, *shape[1:]), (-1, *tensor.shape[1:]))
     return TensorList(element_dtype, shape, np.split(tensor, np.cumsum(lengths))[:-1])
 
 
@@ -303,7 +292,7 @@ def _concat(source: TensorList, shape: PartialShape, leading_dims: list[int]) ->
         raise InvalidArgumentError("scalar elements cannot be concatenated")
     trailing = None
     for found in shapes:
-        trailing = _merged(trailing, found and found[1:])
+        trailing = merged(trailing, found and found[1:])
     firsts = {found[0] for found in shapes[2:] if found}
     # An unset element is as long as `leading_dims` says, or else as the list declares or all the set ones are.
     common = max(min(firsts) if len(firsts) == 1 else -1, source.element_shape[0] if source.element_shape else -1)
@@ -319,7 +308,7 @@ def _concat(source: TensorList, shape: PartialShape, leading_dims: list[int]) ->
 def concat_lists(a: Value, b: Value, *, element_dtype: DType) -> Value:
     def joined(left: Value, right: Value) -> TensorList:
         left, right = _as_list(left, element_dtype), _as_list(right, element_dtype)
-        _merged(left.element_shape, right.element_shape)
+        merged(left.element_shape, right.element_shape)
         limits.checked_length(left.length + right.length)
         return left.with_items(left.items() + right.items())
 

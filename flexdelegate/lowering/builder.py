@@ -168,7 +168,7 @@ class Builder(Emitter):
     def while_loop(
         self, cond: Callable[..., Tensor], body: Callable[..., Sequence[Any]], start: Sequence[Any], name: str = "while"
     ) -> list[Any]:
-        """`cond(b, *values)` and `body(b, *values)` each get the builder of their own graph, and may be called twice."""
+        """`cond(b, *values)` and `body(b, *values)` each get their own graph's builder, and may be called again."""
         from flexdelegate.lowering.control_flow import while_loop
 
         return while_loop(self, cond, body, start, name)
@@ -198,7 +198,7 @@ class Builder(Emitter):
         return branch(self, test, then, otherwise, name)
 
     def set_row(self, rows: Tensor, index: Size, row: Tensor) -> Tensor:
-        """`rows` with one replaced. A loop that does this at its counter, and nothing else to them, runs in linear time."""
+        """`rows` with one replaced. A loop that does only this to them, at its counter, takes linear time."""
         from flexdelegate.lowering.rows import set_row
 
         return set_row(self, rows, index, row)

@@ -68,7 +68,7 @@ class Drafter(Tracer):
         return None if kernel.is_stateful else kernel
 
     def _folded(self, b: Builder, op: Operator, node: flex_ops.FlexNode, inputs: list[Any]) -> list[Tensor] | None:
-        values = [b.value(x) if type(x) is Tensor else None for x in inputs]
+        values: list[Any] = [b.value(x) if type(x) is Tensor else None for x in inputs]
         if any(value is None for value in values) or not (kernel := self._kernel(op, node, inputs)):
             return None
         if not b.worth_folding(inputs, sum(math.prod(filter(is_known, x.shape or ())) for x in op.outputs)):

@@ -198,7 +198,7 @@ class Emitter:
             return [dim if is_known(dim) else None for dim in stored.shape]
         if stored.shape is None or (inferred is not None and len(inferred) != len(stored.shape)):
             return inferred
-        # Some tools store 1 for a dynamic size without marking it. TensorFlow's converter, which writes Flex ops, marks.
+        # Some tools store 1 for a dynamic size without marking it, though not the one that writes Flex ops.
         trusted = [
             dim if is_known(dim) and (dim != 1 or op.is_flex or not self.facts.is_draft) else None
             for dim in stored.shape
@@ -251,7 +251,7 @@ class Emitter:
         if op.name not in folding.MOVES_DATA:
             return None
         moved = len(op.inputs) if op.name in ("PACK", "CONCATENATION") else 1
-        values = [*map(self._partial_value, op.inputs[:moved]), *map(self.value, op.inputs[moved:])]
+        values: list[Any] = [*map(self._partial_value, op.inputs[:moved]), *map(self.value, op.inputs[moved:])]
         if any(value is None for value in values) or all(dim is None for v in values[:moved] for dim in v.flat):
             return None
         # A kernel returns a lone element bare, so the symbols travel as their positions.
@@ -279,7 +279,7 @@ class Emitter:
         peer = (
             next((x.dtype for x in inputs[first:] if type(x) is Tensor), None) if name in shapes.BROADCASTING else None
         )
-        tensors = [
+        tensors: list[Any] = [
             x if x is None or type(x) is Tensor else self.constant(x, peer if i >= first else None)
             for i, x in enumerate(inputs)
         ]

@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from flexdelegate import flex_ops, limits
-from flexdelegate.errors import LimitError
+from flexdelegate.errors import Error, LimitError, ModelError
 from flexdelegate.lowering import finish
 from flexdelegate.lowering.drafting import Drafter
 from flexdelegate.lowering.emitter import Facts
@@ -21,6 +21,8 @@ from subgraphs import Model, Operator, Signature, Subgraph, Tensor
 import_module("flexdelegate.lowering.simplify")
 
 InputShapes = Mapping[Tensor, tuple[int, ...]]
+_SIMPLIFIERS: dict[str, str] = {}
+"""Modules that rewrite a slow builtin. They load only for a model that has it."""
 _STEPS_PER_OP = 400
 _MAX_RESTARTS = 64
 _MIN_RUNTIME = "min_runtime_version"
@@ -97,10 +99,12 @@ def rewrite(
         target = replace(target, trust_stored=False)
     try:
         result, reasons = _rewritten(model, target, shapes or {}, entries or model.entry_points(), len(places))
-    except (Declined, LimitError) as error:
+    except (Declined, LimitError, LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        # A builtin with missing or senseless operands trips the analysis. The runtime will name it, if it ever runs.
+        reason = str(error) if isinstance(error, Declined | Error) else f"the graph cannot be analysed ({error!r})"
         if shapes and not target.in_process:
-            raise LimitError(f"the model cannot be rewritten for these shapes: {error}") from None
-        return model, {op: (graph, str(error)) for op, graph in places.items() if op.is_flex}
+            raise ModelError(f"the model cannot be rewritten for these shapes: {reason}") from error
+        return model, {op: (graph, reason) for op, graph in places.items() if op.is_flex}
     left = dict(reasons[op] for graph in result.subgraphs for op in graph.ops if op in reasons)
     return result, {op: (graph, left[op]) for op, graph in places.items() if op in left}
 
@@ -109,6 +113,9 @@ def _rewritten(
     model: Model, target: Target, shapes: InputShapes, entries: Sequence[Subgraph], size: int
 ) -> tuple[Model, dict[Operator, tuple[Operator, str]]]:
     budget = _STEPS_PER_OP * (size + 100) + 20 * limits.MAX_UNROLLED_OPS * target.unroll
+    present = {op.name for graph in model.subgraphs for op in graph.ops}
+    for module in ["gpu"] * target.unroll + [home for name, home in _SIMPLIFIERS.items() if name in present]:
+        import_module(f"flexdelegate.lowering.{module}")
     drafter = _draft(model, target, shapes, entries, budget)
     roots = drafter.roots
     for graph in roots.values():

@@ -118,7 +118,9 @@ class Scan:
         if not is_known(self.count) or (self.count > 1 and not self.may_repeat):
             return False
         if self.b.target.unroll:
-            size = self.count * _op_count(self.ops) + len(self.b.graph.ops)
+            size = self.count * (_op_count(self.ops) + 2 * len(self.sequences) + len(self.writes)) + len(
+                self.b.graph.ops
+            )
             return size <= limits.MAX_UNROLLED_OPS
         return self.count == 1 or (self.count <= UNROLLED_TRIPS and not any(op.callees() for op in self.ops))
 

@@ -120,9 +120,9 @@ def neutral_operand(b: Builder, op: Operator) -> Tensor | None:
     neutral = op.name not in ("ADD", "SUB", "LOGICAL_OR")
     for x, other in [op.inputs, op.inputs[::-1]][: 1 if op.name in ("SUB", "DIV", "FLOOR_DIV") else 2]:
         value = b.value(other)
-        if value is not None and (value.ndim == 0 or x.shape == op.outputs[0].shape is not None):
-            if (value == neutral).all():
-                return x
+        keeps_shape = value is not None and (value.ndim == 0 or x.shape == op.outputs[0].shape is not None)
+        if keeps_shape and (value == neutral).all():
+            return x
     return None
 
 

@@ -13,7 +13,7 @@ from flexdelegate.lowering.virtual import StartOver, Virtual, origins_of
 from subgraphs import Operator, Subgraph, Tensor
 
 
-class Scope(dict[Tensor, Any]):
+class Scope(dict[Any, Any]):
     """What each tensor of the old graph has become. A draft's subgraphs also read the tensors around them."""
 
     def __init__(self, b: Builder, outer: Scope | None, pairs: Iterable[tuple[Tensor, Any]] = ()) -> None:

@@ -21,7 +21,7 @@ class Arg(NamedTuple):
     name: str
     dtype: int | str
     """A fixed type's number, or the name of the attribute that holds the type or the list of types."""
-    count: str = ""
+    count: str = ""  # type: ignore[assignment]
     """For a list, the attribute that gives its length: a number, or the list of types."""
     is_ref: bool = False
 

@@ -103,7 +103,7 @@ def delegated(content, runtime, **options):
 
 
 def check_lowered(case, want, style):
-    """("right" | "declined" | "wrong" | "skipped", why) for the lowered file on each runtime, with XNNPACK and without."""
+    """("right" | "declined" | "wrong" | "skipped", why) for the lowered file on each runtime, XNNPACK on and off."""
     is_finite = all(np.isfinite(array).all() for array in arrays_of(case) if array.dtype.kind in "fc")
     if not is_finite and any(op in FINITE_ONLY for op, _, _ in case.steps):
         return "skipped", "the builtin is known to differ on NaN or infinity"

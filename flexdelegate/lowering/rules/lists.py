@@ -87,11 +87,10 @@ class ListValue(Virtual):
             return replace(new, is_unproven=new.is_unproven or not new._fits(b, shape))
         if len(shape) + 1 != b.rank(self.buffer):
             raise Declined("its elements differ in rank")
-        if any(x != y and is_known(x) and is_known(y) for x, y in zip(shape, b.shape(self.buffer)[1:])):
-            if not self.stretches:
-                raise Declined("its elements differ in shape")
         if self.stretches:
             return replace(self, buffer=b.broadcast_to(self.buffer, [b.shape(self.buffer)[0], *shape]))
+        if any(x != y and is_known(x) and is_known(y) for x, y in zip(shape, b.shape(self.buffer)[1:])):
+            raise Declined("its elements differ in shape")
         return self if self._fits(b, shape) else replace(self, is_unproven=True)
 
     def _fits(self, b: Builder, shape: Dims) -> bool:
@@ -115,6 +114,7 @@ class ListValue(Virtual):
             new.has_spare_rows = b.shape(new.buffer)[0] != b.size(length)
         elif new.has_spare_rows:
             index = rows.checked_index(b, index, new.length)
+        assert new.buffer
         return replace(new, buffer=b.set_row(new.buffer, index, item))
 
 
@@ -270,7 +270,7 @@ def gather(b: Builder, source: Any, indices: Tensor, shape: Tensor, *, element_d
 
 @rule("TensorListScatter", "TensorListScatterV2")
 def scatter(b: Builder, tensor: Tensor, indices: Tensor, shape: Tensor, count: Tensor | None = None) -> ListValue:
-    size = -1 if count is None else b.size(count)
+    size: Size = -1 if count is None else b.size(count)
     if not is_known(size) and b.elements(size) == [None]:
         raise Declined("its length may be -1, which stands for the largest index")
     blank = new_list(b, tensor.dtype, element_shape(b, shape), 0 if size == -1 else size)
