@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from flexdelegate.flex_model import add_flex_op
-from subgraphs import Model, Signature, Subgraph, Tensor
+from subgraphs import Model, Signature, Subgraph, Tensor, build_add
 
 ROOT = Path(__file__).parent.parent
 
@@ -72,6 +72,15 @@ def running_sum(width=3, reserve=None):
     y = flex(graph, "TensorListStack", rows, const([width]), element_dtype="float32")
     y.shape = (None, width)
     return finished(graph, *callees, y=y)
+
+
+def summing_model():
+    """y = -sum(x), as a dataset that is reduced by the subgraph `add`."""
+    graph, add = Subgraph("main"), build_add("add")
+    types = {"output_shapes": [()]}
+    rows = flex(graph, "TensorSliceDataset", [graph.add_input("x", "int32", (None,))], **types)
+    total = flex(graph, "ReduceDataset", rows, [const(0)], [], f="add", output_types=["int32"], **types)
+    return finished(graph, add, y=builtin(graph, "NEG", total))
 
 
 def counter():

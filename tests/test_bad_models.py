@@ -92,7 +92,7 @@ def test_damaged_flex_options_are_read_or_refused_with_our_error(edits):
 
 def test_a_loop_that_runs_itself_is_refused():
     model = Model.read(running_sum())
-    main, cond, body = model.subgraphs
+    _, cond, body = model.subgraphs
     body.add_op("WHILE", body.inputs, [Tensor() for _ in body.inputs], condSubgraphIndex=cond, bodySubgraphIndex=body)
     with pytest.raises(flexdelegate.Error, match="'loop_body' calls itself"):
         flexdelegate.Interpreter(model_content=model.to_bytes())

@@ -5,10 +5,9 @@ import pytest
 from flexdelegate.testing import assert_function_def_matches
 
 import flexdelegate
-import subgraphs
 from flexdelegate import register_function_def_for_subgraphs as register
 from subgraphs import Model, Subgraph
-from tests.graphs import ROOT, builtin, const, finished, flex
+from tests.graphs import ROOT, const, finished, flex, summing_model
 from tests.oracle.models import delegated, stock
 
 i32 = np.int32
@@ -90,14 +89,6 @@ def test_a_function_can_hold_flex_ops_and_strings(eager_context):
     graph.outputs = [flex(graph, "StringUpper", text), text]
     register(Model([Subgraph("main"), graph]), eager_context, select=lambda graphs: {"shout"})
     assert [x.tolist() for x in eager_context.call("shout", [b"a\0", "b"])] == [[b"A\0", b"B"], [b"a\0", b"b"]]
-
-
-def summing_model():
-    graph, add = Subgraph("main"), subgraphs.build_add("add")
-    types = {"output_shapes": [()]}
-    rows = flex(graph, "TensorSliceDataset", [graph.add_input("x", "int32", (None,))], **types)
-    total = flex(graph, "ReduceDataset", rows, [const(0)], [], f="add", output_types=["int32"], **types)
-    return finished(graph, add, y=builtin(graph, "NEG", total))
 
 
 def test_the_default_selection_is_what_flex_nodes_name(eager_context):

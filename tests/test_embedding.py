@@ -105,10 +105,11 @@ def test_a_forked_child_can_go_on(runtime, threads):
     script = f"""
 graph = Subgraph("main")
 big = np.ones((512, 512), np.float32)
-product = builtin(graph, "FULLY_CONNECTED", graph.add_input("x", "float32", big.shape), const(big, "float32"), None, shape=big.shape)
+x = graph.add_input("x", "float32", big.shape)
+product = builtin(graph, "FULLY_CONNECTED", x, const(big, "float32"), None, shape=big.shape)
 content = finished(graph, y=flex(graph, "MatMul", product, product))
-runs = [flexdelegate.Interpreter(model_content=content, runtime=runtime, num_threads={threads}, lower=lower).get_signature_runner()
-        for lower in (True, False)]
+options = dict(model_content=content, runtime=runtime, num_threads={threads})
+runs = [flexdelegate.Interpreter(lower=lower, **options).get_signature_runner() for lower in (True, False)]
 check = lambda: all(run(x=big)["y"][0, 0] == 512**3 for run in runs)
 assert check()
 if not (child := os.fork()):

@@ -19,9 +19,10 @@ from flexdelegate.sources import Source, read_model
 from subgraphs import Model, Operator, Signature, Subgraph, Tensor
 
 import_module("flexdelegate.lowering.simplify")
+import_module("flexdelegate.lowering.fusion")
 
 InputShapes = Mapping[Tensor, tuple[int, ...]]
-_SIMPLIFIERS: dict[str, str] = {}
+_SIMPLIFIERS = {"CONV_3D": "rules.nn_conv3d", "RFFT2D": "rules.fourier"}
 """Modules that rewrite a slow builtin. They load only for a model that has it."""
 _STEPS_PER_OP = 400
 _MAX_RESTARTS = 64
@@ -69,7 +70,12 @@ def lower(
     fixed = deployment.input_shapes(source, shapes or {})
     if not (fixed or float32 or signatures is not None or any(flex_ops.flex_nodes(source))):
         return Lowered(content, [], before, before)
-    result, kept = rewrite(source, Target(unroll=bool(fixed)), fixed)
+    target = Target(unroll=bool(fixed), variables="FlexVarHandleOp" in before)
+    result, kept = rewrite(source, target, fixed)
+    if kept and target.variables:
+        # The first attempt's reasons name the ops that are in the way.
+        result, again = rewrite(source, replace(target, variables=False), fixed)
+        kept = again | {op: why for op, why in kept.items() if op in again}
     remaining = [Remaining(op.name[4:], graph.name, reason) for op, (graph, reason) in kept.items()]
     if _MIN_RUNTIME in result.metadata and result is not source:
         # The newest builtins that we emit are older than the oldest runtime on which we test them.

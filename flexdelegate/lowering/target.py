@@ -19,6 +19,8 @@ class Target:
     """Inputs keep to the dimensions that the file declares. If not, only their ranks are relied on."""
     trust_stored: bool = True
     """The sizes that the file stores for other tensors are real ones."""
+    variables: bool = False
+    """Flex variables may become builtin ones. The two kinds share no state, so the result counts only if Flex-free."""
 
     @property
     def in_process(self) -> bool:

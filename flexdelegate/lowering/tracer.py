@@ -8,6 +8,7 @@ from typing import Any
 
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.emitter import Facts
+from flexdelegate.lowering.finish import reads
 from flexdelegate.lowering.target import Declined
 from flexdelegate.lowering.virtual import StartOver, Virtual, origins_of
 from subgraphs import Operator, Subgraph, Tensor
@@ -65,8 +66,8 @@ class Tracer:
 
     def replay(self, b: Builder, graph: Subgraph, ops: Iterable[Operator], scope: Scope) -> None:
         if graph not in self._shared:
-            reads = Counter([*graph.outputs, *(x for op in graph.ops for x in dict.fromkeys(op.inputs))])
-            self._shared[graph] = {tensor for tensor, count in reads.items() if count > 1}
+            counts = Counter([*graph.outputs, *(x for op in graph.ops if op.name != "SHAPE" for x in {*reads(op)})])
+            self._shared[graph] = {tensor for tensor, count in counts.items() if count > 1}
         shared = self._shared[graph]
         for op in ops:
             results = self.step(b, op, [scope[x] for x in op.inputs], scope)
