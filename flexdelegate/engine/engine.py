@@ -11,7 +11,7 @@ import numpy as np
 
 from flexdelegate import flex_ops
 from flexdelegate.engine.program import Program, Settings
-from flexdelegate.errors import Error, MissingKernelError
+from flexdelegate.errors import MissingKernelError
 from flexdelegate.kernels import registry
 from flexdelegate.kernels.values import Shape
 from subgraphs import Model, Subgraph
@@ -48,6 +48,10 @@ class Engine:
 
     def state_has_changed(self) -> bool:
         return any(entry.has_run and entry.graph in self.changing_entries for entry in self.entries.values())
+
+    @cached_property
+    def has_all_kernels(self) -> bool:
+        return all(registry.has_kernel(node.op) for _, _, node in flex_ops.flex_nodes(self.model))
 
     @cached_property
     def plain(self) -> Program:
@@ -119,6 +123,9 @@ class Entry:
         self.program, self.subgraph = engine.general, self.number
         if engine.is_single:
             return
+        if any(0 in shape for shape in shapes) and engine.has_all_kernels:
+            self.program = engine.plain  # Some builtins abort the process on an empty tensor.
+            return
         if key in engine.specialized:
             special = engine.specialized[key] = engine.specialized.pop(key)  # The last to be dropped.
             if special:
@@ -178,14 +185,10 @@ class Entry:
         """Where builtins of ours fail, the original ops either succeed or say what is wrong in the model's terms."""
         if (own := self.program.own_error()) is not None:
             raise own from own.__cause__
-        if not self.program.is_rewritten or self.engine.is_single or (keep_inputs and not self.is_allocated):
+        if not self.program.is_rewritten or self.engine.is_single or not self.engine.has_all_kernels:
             raise error
         values = self._input_values() if keep_inputs else None
-        try:
-            plain = self.engine.plain
-        except Error:
-            raise error from None
-        self.program, self.subgraph, self.is_counting = plain, self.number, False
+        self.program, self.subgraph, self.is_counting = self.engine.plain, self.number, False
         if values is not None:
             self._restart(values)
         try:

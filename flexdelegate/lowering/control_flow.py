@@ -78,6 +78,8 @@ def branch(
     for _ in range(2):  # Adapting one side can change its form in a way that the other must follow.
         values = adapt_all(first, values, others)
         others = adapt_all(second, others, values)
+    if (chosen := _selected(b, test, [first, second], flatten(values), flatten(others))) is not None:
+        return unflatten(values, chosen)
     op = Operator("IF", [test], [], {"thenSubgraphIndex": first.graph, "elseSubgraphIndex": second.graph})
     results = []
     for x, y in zip(flatten(values), flatten(others), strict=True):
@@ -88,3 +90,18 @@ def branch(
         results.append(x if x is y else op.outputs[-1])
     b.graph.append(op)
     return unflatten(values, results)
+
+
+def _selected(
+    b: Builder, test: Tensor, branches: list[Builder], values: list[Tensor], others: list[Tensor]
+) -> list[Tensor] | None:
+    """Python's `and`, `or` and `break` leave branches that only pick a flag. Computing both sides costs less."""
+    ops = [op for inner in branches for op in inner.graph.ops]
+    pairs = list(zip(values, others, strict=True))
+    if test.shape != () or not all(op.name.startswith("LOGICAL_") for op in ops):
+        return None
+    if not all(x is y or (x.dtype == "bool" and x.shape == y.shape == ()) for x, y in pairs):
+        return None
+    for op in ops:
+        b.facts.home[b.graph.append(op).outputs[0]] = b
+    return [x if x is y else b.op("SELECT_V2", test, x, y) for x, y in pairs]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from flexdelegate.lowering.builder import Builder
-from flexdelegate.lowering.dims import is_known, product
+from flexdelegate.lowering.dims import product
 from flexdelegate.lowering.emitter import simplifies
 from subgraphs import Operator, Tensor
 
@@ -31,9 +31,9 @@ def _per_channel(b: Builder, constant: Tensor, shape: tuple[Any, ...], channels:
     if (value := b.value(constant)) is None or value.dtype != np.float32:
         return None
     for start in range(len(shape) - 1, -1, -1):
-        if product(shape[start:]) == channels and all(map(is_known, shape[start:])):
-            if all(size == 1 for size in value.shape[: start - len(shape)]):
-                return np.broadcast_to(value.reshape(value.shape[start - len(shape) :]), shape[start:]).ravel()
+        split = start - len(shape)
+        if product(shape[start:]) == channels and all(size == 1 for size in value.shape[:split]):
+            return np.broadcast_to(value.reshape(value.shape[split:]), shape[start:]).ravel()
     return None
 
 

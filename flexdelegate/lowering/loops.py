@@ -8,6 +8,7 @@ from typing import Any
 from flexdelegate.lowering import rows
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.effects import has_own_state, is_pure
+from flexdelegate.lowering.finish import needed
 from flexdelegate.lowering.scan import Scan, counted_loop
 from flexdelegate.lowering.tracer import Scope, Tracer
 from subgraphs import Operator, Subgraph, Tensor
@@ -40,13 +41,15 @@ class LoopOptimizer(Tracer):
         """An outer loop doubles the lists, so that the inner one keeps its shapes and is not prepared on each trip."""
         name = body.name.removesuffix("_body")
         positions = [body.inputs.index(op.inputs[0]) for op in growing]
+        sums = [op for op in needed(body, [op.inputs[1] for op in growing])[0] if op.name in ("ADD", "SUB")]
+        sums = needed(Subgraph(ops=sums), [op.inputs[1] for op in growing])[0]
 
         def test(inner: Builder, *values: Tensor) -> Tensor:
             return self.inline(inner, cond, values, scope)[0]
 
         def needs(inner: Builder, values: Sequence[Tensor]) -> list[Tensor]:
             local = Scope(inner, scope, zip(body.inputs, values))
-            self.replay(inner, body, [op.inputs[1].producer for op in growing if op.inputs[1].producer], local)
+            self.replay(inner, body, sums, local)
             return [local[op.inputs[1]] for op in growing]
 
         def step(inner: Builder, *values: Tensor) -> list[Tensor]:
@@ -73,11 +76,9 @@ class LoopOptimizer(Tracer):
 
 
 def _growing_rows(body: Subgraph) -> list[Operator]:
-    """The GROW ops of a body, if each takes a loop variable to a count that is a variable plus a constant."""
+    """The GROW ops of a body, if each takes a loop variable to a count that plain sums of variables give."""
     growing = [op for op in body.ops if op.name == "GROW"]
-    for rows_in, count in (op.inputs for op in growing):
-        add = count.producer
-        sources = add.inputs if add and add.name == "ADD" and add in body.ops else [count]
-        if rows_in not in body.inputs or not all(x in body.inputs or x.data is not None for x in sources):
-            return []
-    return growing
+    counts, _ = needed(Subgraph(ops=[op for op in body.ops if is_pure(op)]), [op.inputs[1] for op in growing])
+    made = {x for op in body.ops if op not in counts for x in op.outputs}
+    plain = all(op.name in ("ADD", "SUB") and made.isdisjoint(op.inputs) for op in counts)
+    return growing if plain and all(op.inputs[0] in body.inputs and op.inputs[1] not in made for op in growing) else []

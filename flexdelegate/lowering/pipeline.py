@@ -18,8 +18,9 @@ from flexdelegate.lowering.virtual import StartOver
 from flexdelegate.sources import Source, read_model
 from subgraphs import Model, Operator, Signature, Subgraph, Tensor
 
-import_module("flexdelegate.lowering.simplify")
-import_module("flexdelegate.lowering.fusion")
+# Simplifiers are tried in the order in which their modules register them.
+for _module in "simplify", "fusion", "layout", "partitions":
+    import_module(f"flexdelegate.lowering.{_module}")
 
 InputShapes = Mapping[Tensor, tuple[int, ...]]
 _SIMPLIFIERS = {"CONV_3D": "rules.nn_conv3d", "RFFT2D": "rules.fourier"}
@@ -126,9 +127,12 @@ def _rewritten(
     roots = drafter.roots
     for graph in roots.values():
         finish.prune(graph)
-    if target.unroll or any(op.name in ("WHILE", "IF", "GROW", "SET_ROW") for g in roots.values() for op in g.ops):
+    if shapes or any(op.name in ("WHILE", "IF", "GROW", "SET_ROW") for graph in roots.values() for op in graph.ops):
         from flexdelegate.lowering.loops import LoopOptimizer
+        from flexdelegate.lowering.siblings import merge_siblings
 
+        for graph in roots.values() if target.in_process else ():
+            merge_siblings(graph)
         facts = Facts(replace(target, trust_shapes=True, trust_stored=True), budget)
         facts.is_draft = False
         optimizer = LoopOptimizer(facts, drafter.reasons)

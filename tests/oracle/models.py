@@ -19,11 +19,13 @@ from tests.oracle.check import compare
 INSTALLED_RUNTIMES = [name for name in RUNTIMES if importlib.util.find_spec(name.replace("-", "_"))]
 # Which inputs are constants, and which sizes of the others the file declares.
 STYLES = ("constants", "dynamic_batch", "all_inputs", "all_dynamic")
-FINITE_ONLY = {
-    op
+_LISTS = [
+    importlib.import_module(f"{finite_only.__name__}.{module.name}")
     for module in pkgutil.iter_modules(finite_only.__path__)
-    for op in importlib.import_module(f"{finite_only.__name__}.{module.name}").FINITE_ONLY
-}
+]
+FINITE_ONLY, NONEMPTY_ONLY = (
+    {op for module in _LISTS for op in getattr(module, name, ())} for name in ("FINITE_ONLY", "NONEMPTY_ONLY")
+)
 
 
 def arrays_of(case):
@@ -107,6 +109,9 @@ def check_lowered(case, want, style):
     is_finite = all(np.isfinite(array).all() for array in arrays_of(case) if array.dtype.kind in "fc")
     if not is_finite and any(op in FINITE_ONLY for op, _, _ in case.steps):
         return "skipped", "the builtin is known to differ on NaN or infinity"
+    is_empty = not all(array.size for array in arrays_of(case))
+    if is_empty and "dynamic" in style and any(op in NONEMPTY_ONLY for op, _, _ in case.steps):
+        return "skipped", "the builtin is known to fail when a dynamic size is zero"
     model = CaseModel(case, style)
     lowered = flexdelegate.lower(model.content)
     if lowered.remaining:
