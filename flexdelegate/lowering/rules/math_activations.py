@@ -1,0 +1,106 @@
+"""Activations, softmax and cross-entropy, and the gradient ops of elementwise functions."""
+
+from __future__ import annotations
+
+from flexdelegate.kernels.math.activations import _SELU_SCALE, _SELU_SCALE_ALPHA
+from flexdelegate.lowering.builder import Builder
+from flexdelegate.lowering.dims import broadcast, firmest
+from flexdelegate.lowering.registry import rule
+from flexdelegate.lowering.rules.math_special import log1p_of_positive
+from flexdelegate.lowering.rules.math_terms import Term, builtin, checked, evaluate, formula_rules, widened
+from flexdelegate.lowering.target import Declined
+from subgraphs import Tensor
+
+
+def _step(x: Term) -> Term:
+    """1 above zero and 0 elsewhere, in ops that XNNPACK takes."""
+    return x.op("RELU").op("MINIMUM", 1).op("CEIL") if x.is_float else (x > 0).cast(x.tensor.dtype)
+
+
+def _relu6_grad(dy: Term, x: Term) -> Term:
+    return dy * _step(x) * _step(6 - x.op("MAXIMUM", 0))
+
+
+def _along_rows(name: str, logits: Term) -> Term:
+    shape = logits.b.shape(logits.tensor)
+    if not shape:
+        raise Declined("the logits are a scalar")
+    if 0 in shape:
+        return logits
+    return logits.op(name, beta=1.0) if name == "SOFTMAX" else logits.op(name)
+
+
+def _log_softmax(logits: Term) -> Term:
+    """XNNPACK does not take LOG_SOFTMAX, but takes its parts."""
+    if not logits.b.target.in_process or 0 in logits.b.shape(logits.tensor):
+        return _along_rows("LOG_SOFTMAX", logits)
+    shifted = logits - logits.reduce("REDUCE_MAX", -1)
+    return shifted - shifted.op("EXP").reduce("SUM", -1).op("LOG")
+
+
+# dy is the incoming gradient, x the input of the forward op and y its output.
+formula_rules(
+    {
+        "Relu": lambda x: x.op("RELU") if x.is_float else x.op("MAXIMUM", 0),
+        "Relu6": lambda x: x.op("RELU6") if x.is_float else x.op("MAXIMUM", 0).op("MINIMUM", 6),
+        "Elu": builtin("ELU"),
+        "Selu": lambda x: x.op("ELU").op("LEAKY_RELU", alpha=_SELU_SCALE_ALPHA / _SELU_SCALE) * _SELU_SCALE,
+        "Sigmoid": builtin("LOGISTIC"),
+        "Softplus": lambda x: x.op("RELU") + log1p_of_positive((-abs(x)).op("EXP")),
+        "Softsign": lambda x: x / (abs(x) + 1),
+        "Softmax": lambda x: _along_rows("SOFTMAX", x),
+        "LogSoftmax": _log_softmax,
+        "ReluGrad": lambda dy, x: dy * _step(x),
+        "Relu6Grad": _relu6_grad,
+        "EluGrad": lambda dy, y: dy * (y.op("MINIMUM", 0) + 1),
+        "SoftplusGrad": lambda dy, x: dy * x.op("LOGISTIC"),
+        "SoftsignGrad": lambda dy, x: dy / (abs(x) + 1) / (abs(x) + 1),
+        "SigmoidGrad": lambda y, dy: dy * y * (1 - y),
+        "TanhGrad": lambda y, dy: dy * (1 - y * y),
+    }
+)
+formula_rules(
+    {
+        "SeluGrad": lambda dy, y: dy * (y < 0).choose(y + _SELU_SCALE_ALPHA, _SELU_SCALE),
+        "SqrtGrad": lambda y, dy: 0.5 * dy / dy.equals(0).choose(1, y),
+        "RsqrtGrad": lambda y, dy: (-0.5 * (dy * y) * (y * y)).zero_where(dy.equals(0)),
+        "ReciprocalGrad InvGrad": lambda y, dy: (-dy * (y * y)).zero_where(dy.equals(0)),
+    },
+    kernel_first=True,
+)
+
+
+@rule("LeakyRelu")
+def leaky_relu(b: Builder, x: Tensor, *, alpha: float) -> Tensor:
+    return evaluate(b, lambda x: x.op("LEAKY_RELU", alpha=alpha), x)
+
+
+@rule("LeakyReluGrad")
+def leaky_relu_grad(b: Builder, dy: Tensor, x: Tensor, *, alpha: float) -> Tensor:
+    return evaluate(b, lambda dy, x: dy * (_step(x) + (1 - _step(x)) * alpha), dy, x)
+
+
+def _cross_entropy(logits: Term, labels: Term, dtype: str, is_one_hot: bool = False) -> list[Tensor]:
+    if logits.b.rank(logits.tensor) != 2:
+        raise Declined("the logits are not a matrix")
+    log_p = _log_softmax(logits)
+    # A class that is masked with minus infinity must not turn the loss of another into NaN.
+    terms = labels.cast("bool").choose(log_p, 0) if is_one_hot else labels * log_p
+    loss, backprop = -terms.reduce("SUM", 1, keep=False), _along_rows("SOFTMAX", logits) - labels
+    return [loss.cast(dtype).tensor, backprop.cast(dtype).tensor]
+
+
+@rule("SoftmaxCrossEntropyWithLogits")
+def cross_entropy(b: Builder, logits: Tensor, labels: Tensor) -> list[Tensor]:
+    full = b.broadcast_to(widened(b, logits), broadcast(b.shape(logits), b.shape(labels)))
+    return _cross_entropy(Term(b, full), Term(b, widened(b, labels)), logits.dtype)
+
+
+@rule("SparseSoftmaxCrossEntropyWithLogits")
+def sparse_cross_entropy(b: Builder, logits: Tensor, labels: Tensor) -> list[Tensor]:
+    (rows, classes), [count] = b.shape(logits), b.shape(labels)
+    ids, limit = Term(b, labels), b.size(classes)
+    hot = b.op("ONE_HOT", labels, limit, 1.0, 0.0, axis=-1)
+    out_of_range = (ids < 0) | (ids >= (b.cast(limit, labels.dtype) if type(limit) is Tensor else limit))
+    valid = checked(Term(b, b.reshape(hot, [firmest([rows, count]), classes])), out_of_range)
+    return _cross_entropy(Term(b, widened(b, logits)), valid, logits.dtype, is_one_hot=True)

@@ -1,0 +1,233 @@
+"""Arithmetic, comparison, logic, selection and casts."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+import numpy as np
+
+from flexdelegate.lowering.builder import Builder
+from flexdelegate.lowering.builtin_limits import supports
+from flexdelegate.lowering.dims import is_known
+from flexdelegate.lowering.registry import rule
+from flexdelegate.lowering.rules.math_terms import Formula, Term, builtin, elementwise, evaluate, formula_rules
+from flexdelegate.lowering.target import Declined
+from flexdelegate.protos.dtypes import DType
+from subgraphs import Tensor
+from subgraphs.graph import numpy_dtype
+
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+def _rounding(name: str) -> Formula:
+    return lambda x: x.op(name) if x.is_float else x
+
+
+def _square(x: Term) -> Term:
+    return x.op("SQUARE") if x.is_float else x * x
+
+
+def _sign(x: Term) -> Term:
+    if not x.is_float:
+        return x.op("MINIMUM", 1).op("MAXIMUM", -1)
+    return x.equals(x).choose(x.op("SIGN"), x)  # The builtin turns NaN into 0.
+
+
+def _truncate_div(x: Term, y: Term) -> Term:
+    quotient = x / y
+    return (quotient < 0).choose(quotient.op("CEIL"), quotient.op("FLOOR")) if x.is_float else quotient
+
+
+def _floor_div(x: Term, y: Term) -> Term:
+    # FLOOR_DIV divides floats in double precision, so that 1 // 0.1 is 9 where TensorFlow has 10.
+    return (x / y).op("FLOOR") if x.is_float else x.op("FLOOR_DIV", y)
+
+
+def _truncate_mod(x: Term, y: Term) -> Term:
+    # The floored remainder has the sign of the divisor, so a divisor with the dividend's sign truncates.
+    return x.op("FLOOR_MOD", (x < 0).choose(-abs(y), abs(y)))
+
+
+def _power(x: Term, y: Term) -> Term:
+    exponent = x.b.value(y.tensor)
+    if exponent is not None and exponent.shape == () and exponent in (2, 3):
+        return _square(x) if exponent == 2 else _square(x) * x
+    x.b.prefer_kernel()
+    return x.op("POW", y)
+
+
+def _clip(x: Term, low: Term, high: Term) -> Term:
+    return x.op("MINIMUM", high).op("MAXIMUM", low)
+
+
+formula_rules(
+    {
+        "Abs": abs,
+        "Neg": builtin("NEG"),
+        "Square": _square,
+        "Floor": _rounding("FLOOR"),
+        "Ceil": _rounding("CEIL"),
+        "Round Rint": _rounding("ROUND"),
+        "Reciprocal Inv": lambda x: 1 / x,
+        "Sqrt": builtin("SQRT"),
+        "Rsqrt": builtin("RSQRT"),
+        "Exp": builtin("EXP"),
+        "Log": builtin("LOG"),
+        "Sin": builtin("SIN"),
+        "Cos": builtin("COS"),
+        "Tanh": builtin("TANH"),
+        "Add AddV2": builtin("ADD"),
+        "Sub": builtin("SUB"),
+        "Mul": builtin("MUL"),
+        "Div RealDiv": builtin("DIV"),
+        "FloorDiv": _floor_div,
+        "Maximum": builtin("MAXIMUM"),
+        "Minimum": builtin("MINIMUM"),
+        "ClipByValue": _clip,
+        "Pow": _power,
+        "SquaredDifference": lambda x, y: x.op("SQUARED_DIFFERENCE", y) if x.is_float else _square(x - y),
+        "Less": builtin("LESS"),
+        "LessEqual": builtin("LESS_EQUAL"),
+        "Greater": builtin("GREATER"),
+        "GreaterEqual": builtin("GREATER_EQUAL"),
+        "LogicalNot": builtin("LOGICAL_NOT"),
+        "LogicalAnd": builtin("LOGICAL_AND"),
+        "LogicalOr": builtin("LOGICAL_OR"),
+        "Invert": lambda x: -1 - x,
+    }
+)
+formula_rules(
+    {
+        "Sign": _sign,
+        "IsNan": lambda x: x.op("NOT_EQUAL", x),
+        "IsInf": lambda x: abs(x) > _LARGEST,
+        "IsFinite": lambda x: abs(x) <= _LARGEST,
+        "TruncateDiv": _truncate_div,
+        "FloorMod": builtin("FLOOR_MOD"),
+        "Mod TruncateMod": _truncate_mod,
+        "DivNoNan": lambda x, y: (x / y.equals(0).choose(1, y)).zero_where(y.equals(0)),
+        "MulNoNan": lambda x, y: (x * y).zero_where(y.equals(0)),
+        "Xdivy": lambda x, y: x / x.equals(0).choose(1, y),
+        "Xlogy": lambda x, y: x * x.equals(0).choose(1, y).op("LOG"),
+        "BitwiseXor": builtin("BITWISE_XOR"),
+    },
+    kernel_first=True,
+)
+
+
+def _bitwise_and(x: Term, y: Term) -> Term:
+    """From x + y = (x ^ y) + 2 (x & y), halved first so that nothing overflows."""
+    halves = x.op("RIGHT_SHIFT", 1) + y.op("RIGHT_SHIFT", 1) - x.op("BITWISE_XOR", y).op("RIGHT_SHIFT", 1)
+    return halves + x.op("FLOOR_MOD", 2) * y.op("FLOOR_MOD", 2)
+
+
+formula_rules(
+    {
+        "BitwiseAnd": _bitwise_and,
+        "BitwiseOr": lambda x, y: x.op("BITWISE_XOR", y).op("BITWISE_XOR", _bitwise_and(x, y)),
+    },
+    kernel_first=True,
+)
+
+
+@rule("LeftShift", "RightShift")
+def shift(b: Builder, x: Tensor, y: Tensor, *, op: str) -> Tensor:
+    b.prefer_kernel()
+    width = 8 * numpy_dtype(x.dtype).itemsize
+
+    def shifted(x: Term, y: Term) -> Term:
+        places = y.op("MINIMUM", width - 1).op("MAXIMUM", 0)
+        if op == "RightShift":
+            return x.op("RIGHT_SHIFT", places)
+        return x * b.gather(b.constant((1 << np.arange(width, dtype=np.int64)).astype(x.tensor.dtype)), places.tensor)
+
+    return evaluate(b, shifted, x, y)
+
+
+@rule("Equal", "NotEqual")
+def equality(b: Builder, x: Tensor, y: Tensor, *, op: str, incompatible_shape_error: bool) -> Tensor:
+    if not incompatible_shape_error:
+        pairs = list(zip(b.shape(x)[::-1], b.shape(y)[::-1]))
+        clashes = [pair for pair in pairs if pair[0] != pair[1] and 1 not in pair]
+        if any(all(map(is_known, pair)) for pair in clashes):
+            return b.constant(op == "NotEqual")
+        if clashes:
+            raise Declined("its result is a scalar if the dynamic shapes do not broadcast; --shape would fix it")
+    return evaluate(b, builtin("EQUAL" if op == "Equal" else "NOT_EQUAL"), x, y)
+
+
+@rule("ApproximateEqual")
+def approximate_equality(b: Builder, x: Tensor, y: Tensor, *, tolerance: float) -> Tensor:
+    b.prefer_kernel()
+    if x.dtype != "float32":
+        raise Declined(f"builtins do not compute in {x.dtype}")
+    return (abs(Term(b, x) - y) <= tolerance).tensor
+
+
+@rule("SelectV2")
+def select_broadcasting(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    if supports("SELECT_V2", x.dtype):
+        return elementwise(b, "SELECT_V2", condition, x, y)
+    return evaluate(b, Term(b, condition).choose, x, y)
+
+
+@rule("Select")
+def select(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """A vector of conditions chooses whole rows."""
+    if b.rank(condition) == 1:
+        condition = b.reshape(condition, [*b.shape(condition), *[1] * (b.rank(x) - 1)])
+    return select_broadcasting(b, condition, x, y)
+
+
+@rule("AddN")
+@rule("AccumulateNV2", ignores=("shape",))
+def add_n(b: Builder, terms: list[Tensor]) -> Tensor:
+    """XNNPACK takes ADD but not ADD_N."""
+    return evaluate(b, lambda *terms: reduce(builtin("ADD"), terms), *terms)
+
+
+@rule("Cast")
+def cast(b: Builder, x: Tensor, *, DstT: DType, Truncate: bool) -> Tensor:
+    source, target = x.dtype, str(DstT)
+    if "complex" in source + target:
+        raise Declined(f"builtins cannot cast {source} to {target}")
+    if Truncate and source.startswith("float") and target.startswith("float") and source > target:
+        raise Declined("the builtin CAST rounds, and this one truncates")
+    return b.cast(x, target)
+
+
+@rule("Bitcast")
+def bitcast(b: Builder, x: Tensor, *, type: DType) -> Tensor:
+    ratio, shape = numpy_dtype(x.dtype).itemsize / type.dtype.itemsize, b.shape(x)
+    if ratio < 1 and shape[-1] != 1 / ratio:
+        raise Declined("the last dimension is not known to fit the new dtype")
+    result = b.op("BITCAST", x, dtype=str(type))
+    return b.reshape(result, shape[:-1] if ratio < 1 else (*shape, int(ratio)) if ratio > 1 else shape)
+
+
+@rule("Range")
+def range_(b: Builder, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+    if start.dtype == "int32":
+        return b.op("RANGE", start, limit, delta)
+    b.prefer_kernel()
+    if start.dtype not in ("float32", "int64"):
+        raise Declined(f"builtins do not compute in {start.dtype}")
+    first, last, step = (Term(b, b.reshape(x, [])) for x in (start, limit, delta))
+    if first.is_float:  # The builtin adds the step again and again, so that its error grows.
+        count = ((last - first) / step).op("CEIL")
+    else:  # No builtin divides int64. Float32 cannot round a quotient of whole steps to another below 2^22.
+        span = last - first
+        guess = (span.cast("float32") / step.cast("float32")).op("ROUND").cast("int64")
+        rest = span - guess * step
+        count = guess + (step > 0).choose(rest > 0, rest < 0).cast("int64")
+    return (Term(b, b.arange(count.cast("int32").tensor)).cast(start.dtype) * step + first).tensor
+
+
+@rule("LinSpace")
+def lin_space(b: Builder, start: Tensor, stop: Tensor, num: Tensor) -> Tensor:
+    b.prefer_kernel()
+    if start.dtype != "float32":
+        raise Declined(f"builtins do not compute in {start.dtype}")
+    places = Term(b, b.arange(num)).cast("float32")
+    last = (Term(b, num) - 1).op("MAXIMUM", 1).cast("float32")
+    return places.equals(last).choose(stop, (Term(b, stop) - start) / last * places + start).tensor

@@ -1,0 +1,152 @@
+"""Elementwise formulas written with Python's operators, at any rank and in any dtype that a builtin can stand in for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partialmethod
+from itertools import groupby
+from typing import Any
+
+from flexdelegate.lowering.builder import Builder, Size
+from flexdelegate.lowering.builtin_limits import LIMITS
+from flexdelegate.lowering.dims import Dim, broadcast, product
+from flexdelegate.lowering.registry import rule
+from flexdelegate.lowering.shapes import BROADCASTING
+from flexdelegate.lowering.target import Declined
+from subgraphs import Tensor
+
+Formula = Callable[..., "Term"]
+
+# Casting back rounds a float once and wraps an integer around, as computing in the narrow type does.
+_WIDER = {"float16": "float32", "uint32": "int64", **dict.fromkeys(["int8", "uint8", "int16", "uint16"], "int32")}
+_COMPUTED = ("float32", "int32", "int64", "bool", "string")
+
+
+def widened(b: Builder, x: Tensor) -> Tensor:
+    """`x` in a dtype that builtins compute in."""
+    dtype = _WIDER.get(x.dtype, x.dtype)
+    if dtype not in _COMPUTED:
+        raise Declined(f"builtins do not compute in {dtype}" + "; --float32 narrows it" * (dtype == "float64"))
+    return b.cast(x, dtype)
+
+
+def merged(b: Builder, dims: Sequence[Dim]) -> Size:
+    size = product(dims)
+    return b.calc("MUL", *dims) if size is None else size
+
+
+def elementwise(b: Builder, name: str, *operands: Any, **options: Any) -> Tensor:
+    """Like `b.op`. Past the builtin's rank limit, neighbouring axes that broadcast alike are merged."""
+    shapes: list[Any] = [x.shape if type(x) is Tensor else () for x in operands]
+    if name not in BROADCASTING or None in shapes or len(set(shapes)) == 1:
+        return b.op(name, *operands, **options)
+    full, top_rank = broadcast(*shapes), LIMITS[name].top_rank
+    if len(full) <= top_rank:
+        return b.op(name, *operands, **options)
+    shapes = [(1,) * (len(full) - len(shape)) + shape for shape in shapes]
+
+    def pattern(axis: int) -> Any:
+        # A dynamic size that is not the result's may turn out to be 1, so its axis stays apart.
+        is_settled = all(shape[axis] in (1, full[axis]) for shape in shapes)
+        return [shape[axis] == 1 for shape in shapes] if is_settled else axis
+
+    groups = [list(axes) for _, axes in groupby((axis for axis, dim in enumerate(full) if dim != 1), pattern)]
+    if len(groups) > top_rank:
+        flat = [b.reshape(b.broadcast_to(x, full), [-1]) if type(x) is Tensor else x for x in operands]
+    else:
+        flat = [
+            b.reshape(x, [merged(b, [shape[axis] for axis in axes]) for axes in groups]) if type(x) is Tensor else x
+            for x, shape in zip(operands, shapes)
+        ]
+    return b.reshape(b.op(name, *flat, **options), full)
+
+
+class Term:
+    """A tensor whose operators emit builtins. Python numbers take its dtype."""
+
+    def __init__(self, b: Builder, tensor: Tensor) -> None:
+        self.b, self.tensor = b, tensor
+
+    @property
+    def is_float(self) -> bool:
+        return self.tensor.dtype == "float32"
+
+    def op(self, name: str, *others: Any, **options: Any) -> Term:
+        return self._emit(name, self, *others, **options)
+
+    def _reflected(self, name: str, other: Any) -> Term:
+        return self._emit(name, other, self)
+
+    def _emit(self, name: str, *operands: Any, **options: Any) -> Term:
+        plain = [x.tensor if type(x) is Term else x for x in operands]
+        return Term(self.b, elementwise(self.b, name, *plain, **options))
+
+    def cast(self, dtype: str) -> Term:
+        return Term(self.b, self.b.cast(self.tensor, dtype))
+
+    def narrow(self, axis: int, start: int, count: Size = 1) -> Term:
+        return Term(self.b, self.b.narrow(self.tensor, axis, start, count))
+
+    def reshape(self, *shape: Size) -> Term:
+        return Term(self.b, self.b.reshape(self.tensor, shape))
+
+    def reduce(self, name: str, *axes: int, keep: bool = True) -> Term:
+        return Term(self.b, self.b.reduce(name, self.tensor, axes, keep))
+
+    def choose(self, then: Any, otherwise: Any) -> Term:
+        return self.op("SELECT_V2", then, otherwise)
+
+    def zero_where(self, mask: Term) -> Term:
+        return mask.choose(0, self)
+
+    def polynomial(self, coefficients: Sequence[Any]) -> Term:
+        """The highest power comes first."""
+        total = self * float(coefficients[0])
+        for coefficient in coefficients[1:-1]:
+            total = (total + float(coefficient)) * self
+        return total + float(coefficients[-1])
+
+    def __abs__(self) -> Term:
+        return self.op("ABS") if self.is_float else self.op("MAXIMUM", -self)
+
+    __neg__ = partialmethod(op, "NEG")
+    __add__ = __radd__ = partialmethod(op, "ADD")
+    __mul__ = __rmul__ = partialmethod(op, "MUL")
+    __sub__, __rsub__ = partialmethod(op, "SUB"), partialmethod(_reflected, "SUB")
+    __truediv__, __rtruediv__ = partialmethod(op, "DIV"), partialmethod(_reflected, "DIV")
+    __lt__, __gt__ = partialmethod(op, "LESS"), partialmethod(op, "GREATER")
+    __le__, __ge__ = partialmethod(op, "LESS_EQUAL"), partialmethod(op, "GREATER_EQUAL")
+    __and__, __or__ = partialmethod(op, "LOGICAL_AND"), partialmethod(op, "LOGICAL_OR")
+    equals = partialmethod(op, "EQUAL")
+
+
+def evaluate(b: Builder, formula: Formula, *inputs: Tensor) -> Tensor:
+    """The formula in the inputs' widened dtype. A result of that dtype is narrowed again."""
+    terms = [Term(b, widened(b, x)) for x in inputs]
+    result = formula(*terms).tensor
+    return b.cast(result, inputs[-1].dtype) if result.dtype == terms[-1].tensor.dtype else result
+
+
+def builtin(name: str) -> Formula:
+    return lambda x, *others: x.op(name, *others)
+
+
+def formula_rules(table: Mapping[str, Formula], *, kernel_first: bool = False) -> None:
+    """Register a rule for each row, whose key lists ops. `kernel_first` is for formulas that lose to their kernels."""
+
+    def register(ops: str, formula: Formula) -> None:
+        @rule(*ops.split())
+        def lower(b: Builder, *inputs: Tensor) -> Tensor:
+            if kernel_first:
+                b.prefer_kernel()
+            return evaluate(b, formula, *inputs)
+
+    for ops, formula in table.items():
+        register(ops, formula)
+
+
+def checked(x: Term, fails: Term) -> Term:
+    """`x`, unless an element of `fails` is true: then the model stops, on an index that GATHER finds out of range."""
+    b = x.b
+    index = fails.reduce("REDUCE_ANY", *range(b.rank(fails.tensor)), keep=False).cast("int32")
+    return x * b.gather(b.constant([1], x.tensor.dtype), index.tensor)
