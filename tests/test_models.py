@@ -1,0 +1,80 @@
+"""Whole converted models, through every way of running them, against TensorFlow's recorded results."""
+
+from itertools import takewhile
+
+import pytest
+
+import flexdelegate
+from tests import model_fixtures
+from tests.oracle.models import INSTALLED_RUNTIMES, delegated, stock
+
+on_each_runtime = pytest.mark.parametrize("runtime", INSTALLED_RUNTIMES)
+
+
+@pytest.fixture(params=model_fixtures.NAMES)
+def model(request, tmp_path):
+    return model_fixtures.load(request.param, tmp_path / "weights")
+
+
+def shapes_of(call):
+    return {name: x.shape for name, x in call.inputs.items()}
+
+
+def loaded(lowered, runtime):
+    return (delegated if lowered.remaining else stock)(lowered.content, runtime)
+
+
+def has_state(model):
+    return bool(flexdelegate.Interpreter(model.path)._engine.changing_entries)
+
+
+@on_each_runtime
+def test_delegate(model, runtime):
+    model.check(delegated(model.path.read_bytes(), runtime))
+
+
+@on_each_runtime
+def test_interpreter(model, runtime):
+    interpreter = flexdelegate.Interpreter(model.path, runtime=runtime)
+    engine = interpreter._engine
+    engine.rewrite_seconds = float("inf")  # Whether a shape is specialized must not depend on the clock.
+    model.check(interpreter)
+    # The engine hides a rewritten form that fails, by running the file as it is.
+    assert engine.general.is_rewritten
+    assert "plain" not in vars(engine)
+
+
+@on_each_runtime
+def test_interpreter_specialized_for_each_shape(model, runtime):
+    interpreter = flexdelegate.Interpreter(model.path, runtime=runtime)
+    engine = interpreter._engine
+    if engine.is_single:
+        pytest.skip("a model with state keeps its general form")
+    for call in model.calls:
+        model.check(interpreter, [call])
+        entry = engine.entries[engine.model.subgraphs.index(engine.model.signatures[call.signature].subgraph)]
+        engine.specialize(entry)
+        entry.resize(entry.shapes)
+        model.check(interpreter, [call, call])
+        assert entry.program is engine.specialized[entry.number, entry.shapes]
+
+
+@on_each_runtime
+def test_lowered_file(model, runtime):
+    lowered = flexdelegate.lower(model.path)
+    model.check(loaded(lowered, runtime))
+    assert not model.lowers or lowered.remaining == []
+
+
+@on_each_runtime
+def test_file_lowered_with_fixed_shapes(model, runtime):
+    if has_state(model):
+        first = {name: shape for call in reversed(model.calls) for name, shape in shapes_of(call).items()}
+        runs = [list(takewhile(lambda call: shapes_of(call).items() <= first.items(), model.calls))]
+    else:
+        runs = [[call, call] for call in model.calls[:3]]
+    for calls in runs:
+        shapes = {name: shape for call in calls for name, shape in shapes_of(call).items()}
+        lowered = flexdelegate.lower(model.path, shapes=shapes)
+        model.check(loaded(lowered, runtime), calls)
+        assert not model.lowers or lowered.remaining == []
