@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from flexdelegate.lowering.builder import Builder
-from flexdelegate.lowering.dims import Dims
+from flexdelegate.lowering.dims import Dims, is_known
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import nn_windows as nn
 from flexdelegate.lowering.rules.nn_convolution import group_count, rearranged, stored_weights
@@ -65,7 +65,9 @@ def backprop_input(
         batch, depth = b.shape(grad)[0], filter_shape[2]
         asked = (batch, depth, *asked) if data_format == "NCHW" else (batch, *asked, depth)
     window = nn.geometry(asked, filter_shape[:-2], strides, padding, data_format, dilations, explicit_paddings)
-    shape, grad = nn.dims_channels_last(asked, data_format), nn.channels_last(b, grad, data_format)
+    wanted, grad = nn.dims_channels_last(asked, data_format), nn.channels_last(b, grad, data_format)
+    # TensorFlow's CPU kernels have no groups here. If dynamic sizes ask for some, the last reshape fails.
+    shape = wanted if is_known(wanted[-1]) else (*wanted[:-1], filter_shape[-2])
     layout = _Layout.of(b, op, shape, filter_shape, grad, nn.axes_of(b, shape, window, padding))
     axes, taps, groups, depth, _ = layout
     is_plain = all(axis.dilation == 1 and axis.stride <= axis.size for axis in axes) and padding != "EXPLICIT"
@@ -80,7 +82,7 @@ def backprop_input(
         shares = b.op("BATCH_MATMUL", layout.by_group(b, grad), matrices)
         shares = b.transpose(b.reshape(shares, [groups, -1, taps, depth]), [1, 2, 0, 3])
         out = nn.unpatched(b, shares, shape[0], axes, groups * depth)
-    return nn.in_format(b, out, data_format)
+    return nn.in_format(b, out if shape is wanted else b.reshape(out, b.vector(wanted)), data_format)
 
 
 @rule("Conv2DBackpropFilter", "Conv3DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter")
@@ -104,7 +106,7 @@ def backprop_filter(
     window = nn.geometry(b.shape(x), filter_shape[:-2], strides, padding, data_format, dilations, explicit_paddings)
     x, grad = nn.channels_last(b, x, data_format), nn.channels_last(b, grad, data_format)
     layout = _Layout.of(b, op, b.shape(x), filter_shape, grad, nn.axes_of(b, b.shape(x), window, padding))
-    axes, taps, groups, depth, outputs = layout
+    axes, taps, groups, depth, _ = layout
     rows = b.reshape(nn.patches(b, x, axes), [-1, taps, groups, depth])
     columns = b.reshape(b.transpose(rows, [2, 1, 3, 0]), [groups, taps * depth, -1])
     grad = layout.by_group(b, grad)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -62,7 +63,7 @@ def conv_2d(
 ) -> Tensor:
     """The filter is [height, width, channels of one group, outputs of all groups]."""
     channels, (*_, depth, outputs) = b.shape(x)[-1], b.shape(weights)
-    options = nn.window_options(axes, padding) | {"fusedActivationFunction": activation}
+    options: dict[str, Any] = nn.window_options(axes, padding) | {"fusedActivationFunction": activation}
     options |= {"dilationHFactor": axes[0].dilation, "dilationWFactor": axes[1].dilation}
     if padding == "EXPLICIT":
         x = nn.padded(b, x, axes)
@@ -71,8 +72,29 @@ def conv_2d(
     if depth == 1 and channels != 1:
         multiplier = b.static(outputs, "the number of filters") // b.static(channels, "the number of channels")
         weights = rearranged(b, weights, lambda w: b.transpose(w, [2, 0, 1, 3]))
-        return b.op("DEPTHWISE_CONV_2D", x, weights, bias, depthMultiplier=multiplier, **options)
-    return b.op("CONV_2D", x, rearranged(b, weights, lambda w: b.transpose(w, [3, 0, 1, 2])), bias, **options)
+        out = b.op("DEPTHWISE_CONV_2D", x, weights, bias, depthMultiplier=multiplier, **options)
+    else:
+        out = b.op("CONV_2D", x, rearranged(b, weights, lambda w: b.transpose(w, [3, 0, 1, 2])), bias, **options)
+    return nn.trimmed(b, out, axes, padding)
+
+
+def _as_product(b: Builder, x: Tensor, weights: Tensor, axes: Sequence[Axis], groups: int) -> Tensor:
+    """A static 2-D convolution of stride 1, in ops that XNNPACK takes even if the filter is computed.
+
+    With channels first, copies shifted along the width make one matrix for each group. Its product with the filter
+    has a layer for each of the filter's rows, and those are shifted and summed. Far less moves than for whole patches.
+    """
+    (down, across), (batch, *_, channels) = axes, b.shape(x)
+    depth, outputs = channels // groups, b.shape(weights)[3] // groups
+    planes = b.transpose(nn.padded(b, x, axes), [3, 0, 1, 2])
+    shifted = [b.reshape(tap, [channels, 1, -1]) for tap in nn.taps(b, planes, across._replace(position=3))]
+    columns = b.reshape(b.concat(shifted, 1), [groups, depth * across.size, -1])
+    weights = b.transpose(b.reshape(weights, [down.size, across.size, depth, groups, outputs]), [3, 0, 4, 2, 1])
+    layers = b.op("BATCH_MATMUL", b.reshape(weights, [groups, -1, depth * across.size]), columns)
+    layers = b.reshape(layers, [groups, down.size, outputs * batch, -1])
+    size = [groups, 1, outputs * batch, down.output * across.output]
+    terms = [b.op("SLICE", layers, [0, i, 0, row * across.output], size) for i, row in enumerate(down.starts)]
+    return b.transpose(b.reshape(nn.total(b, terms), [-1, batch, down.output, across.output]), [1, 2, 3, 0])
 
 
 def conv_3d(
@@ -134,11 +156,18 @@ def convolve(
     window = nn.geometry(b.shape(x), size, strides, padding, data_format, dilations, explicit_paddings)
     x = nn.channels_last(b, x, data_format)
     groups = group_count(b, b.shape(x)[-1], shape, depthwise)
-    if stored_weights(weights) is None:
-        b.prefer_kernel()  # XNNPACK takes only constant filters, and BLAS beats the builtins.
+    if x.dtype not in ("float32", "float16"):
+        raise Declined(f"builtins do not convolve {x.dtype}" + "; --float32 narrows it" * (x.dtype == "float64"))
+    dtype, x, weights = x.dtype, nn.widened(b, x), nn.widened(b, weights)
     if depthwise:
         x = b.reshape(x, [*b.shape(x)[:-1], groups])
         grouped = [*shape[:2], 1, groups * b.static(shape[3], "the depth multiplier")]
         weights = rearranged(b, weights, lambda w: b.reshape(w, grouped))
     x, axes = nn.forward_axes(b, x, window, padding)
-    return nn.in_format(b, (conv_3d if op == "Conv3D" else conv_2d)(b, x, weights, axes, padding), data_format)
+    if stored_weights(weights) is None:
+        # XNNPACK convolves only with constant filters, and multiplies computed matrices only in LiteRT.
+        if b.target.runtime == "ai-edge-litert" and x.is_static and weights.is_static and window.strides == (1, 1):
+            return b.cast(nn.in_format(b, _as_product(b, x, weights, axes, groups), data_format), dtype)
+        b.prefer_kernel()
+    out = (conv_3d if op == "Conv3D" else conv_2d)(b, x, weights, axes, padding)
+    return b.cast(nn.in_format(b, out, data_format), dtype)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from flexdelegate.kernels.nn.windows import channels_first
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import nn_windows as nn
@@ -26,7 +27,8 @@ def pool_2d(b: Builder, name: str, x: Tensor, axes: Sequence[Axis], padding: str
         if any(max(axis.before, axis.after) >= axis.size for axis in axes):
             raise Declined("the padding is as long as the window")
         x = nn.padded(b, x, axes, LOWEST)
-    return b.op(name, x, filterHeight=axes[0].size, filterWidth=axes[1].size, **nn.window_options(axes, padding))
+    out = b.op(name, x, filterHeight=axes[0].size, filterWidth=axes[1].size, **nn.window_options(axes, padding))
+    return nn.trimmed(b, out, axes, padding)
 
 
 def _pool_3d(b: Builder, name: str, x: Tensor, axes: Sequence[Axis], padding: str) -> Tensor:
@@ -38,6 +40,16 @@ def _pool_3d(b: Builder, name: str, x: Tensor, axes: Sequence[Axis], padding: st
     column = b.reshape(images, [batch, along.length, 1, nn.product(b, [height, width, channels])])
     pooled = pool_2d(b, name, column, [along, Axis(2, 1, 1, 1, 1, 1, 0, 0)], padding)
     return b.reshape(pooled, [batch, along.output, height, width, channels])
+
+
+def _max_over_channels(b: Builder, x: Tensor, axis: int, ksize: Ints, strides: Ints) -> Tensor:
+    b.prefer_kernel()
+    shape, size = b.shape(x), ksize[axis]
+    nn.require_elements(shape)
+    count, left_over = divmod(b.static(shape[axis], "the number of channels"), size)
+    if left_over or not list(ksize) == list(strides) == [size if i == axis else 1 for i in range(4)]:
+        raise Declined("its window does not tile the channels")
+    return b.reduce("REDUCE_MAX", b.reshape(x, [*shape[:axis], count, size, *shape[axis + 1 :]]), [axis + 1])
 
 
 @rule("MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D")
@@ -55,12 +67,16 @@ def pool(
     name, dtype = "MAX_POOL_2D" if op.startswith("Max") else "AVERAGE_POOL_2D", x.dtype
     if b.rank(x) != (5 if op.endswith("3D") else 4):
         raise Declined("the input has the wrong rank")
+    if name == "MAX_POOL_2D":
+        nn.prefer_kernel_outside_builtins(b, x)
+    if op == "MaxPool" and ksize[axis := 1 if channels_first(data_format) else 3] > 1:
+        return _max_over_channels(b, x, axis, ksize, strides)
     size = nn.pool_size(ksize, data_format)
     window = nn.geometry(b.shape(x), size, strides, padding, data_format, None, explicit_paddings)
     if dtype in _EXACT_IN_FLOAT32:
         b.prefer_kernel()
         x = b.cast(x, "float32")
-    x, axes = nn.forward_axes(b, nn.channels_last(b, x, data_format), window, padding)
+    x, axes = nn.forward_axes(b, nn.channels_last(b, nn.widened(b, x), data_format), window, padding)
     out = (pool_2d if len(axes) == 2 else _pool_3d)(b, name, x, axes, padding)
     return b.cast(nn.in_format(b, out, data_format), dtype)
 

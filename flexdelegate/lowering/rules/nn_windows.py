@@ -58,6 +58,20 @@ def dims_channels_last(shape: Dims, data_format: str) -> Dims:
     return (shape[0], *shape[2:], shape[1]) if windows.channels_first(data_format) else shape
 
 
+def widened(b: Builder, x: Tensor) -> Tensor:
+    """float16 as float32, in which the kernels compute too. XNNPACK sees a constant through DEQUANTIZE."""
+    if x.dtype != "float16":
+        return x
+    b.prefer_kernel()
+    return b.cast(x, "float32") if x.data is None else b.op("DEQUANTIZE", x)
+
+
+def prefer_kernel_outside_builtins(b: Builder, x: Tensor) -> None:
+    """For a builtin that is inexact on NaN or infinity: worth it in this process only to keep a partition whole."""
+    if x.producer is None or x.producer.is_flex:
+        b.prefer_kernel()
+
+
 def require_elements(shape: Sequence[Size]) -> None:
     if 0 in shape:
         raise Declined("builtins mishandle empty tensors")
@@ -65,6 +79,7 @@ def require_elements(shape: Sequence[Size]) -> None:
 
 def require_shape(b: Builder, x: Tensor, shape: Sequence[Size], name: str) -> None:
     """Leave the op to its kernel, which reports it, if a size is known to be wrong."""
+    require_elements(b.shape(x))
     if b.rank(x) != len(shape) or any(is_known(m) and is_known(n) and m != n for m, n in zip(b.shape(x), shape)):
         raise Declined(f"{name} has the wrong shape")
 
@@ -155,6 +170,15 @@ def window_options(axes: Sequence[Axis], padding: str) -> dict[str, Any]:
     return {"padding": SAME if padding == "SAME" else VALID, "strideH": axes[0].stride, "strideW": axes[1].stride}
 
 
+def trimmed(b: Builder, out: Tensor, axes: Sequence[Axis], padding: str) -> Tensor:
+    """A 2-D builtin's result. XNNPACK gives one output, not none, where a window overhangs a dynamic size."""
+    for axis in axes:
+        if padding != "SAME" and not is_known(axis.length) and axis.size > 1:
+            b.prefer_kernel()
+            out = b.narrow(out, axis.position, 0, axis.output)
+    return out
+
+
 def product(b: Builder, sizes: Sequence[Size]) -> Size:
     rest = [size for size in sizes if size != 1]
     return rest[0] if len(rest) == 1 else b.calc("MUL", 1, *rest)
@@ -189,7 +213,11 @@ def taps_as_channels(b: Builder, x: Tensor, axis: Axis) -> Tensor:
     *shape, channels = _with(b.shape(x), axis.position, axis.output)
     outer, inner = product(b, shape[: axis.position + 1]), product(b, shape[axis.position + 1 :])
     x = b.narrow(x, axis.position, 0, b.calc("MUL", axis.output, axis.size))
-    x = b.transpose(b.reshape(x, [outer, axis.size, inner, channels]), [0, 2, 1, 3])
+    x = b.reshape(x, [outer, axis.size, inner, channels])
+    if is_known(outer):
+        x = b.transpose(x, [0, 2, 1, 3])
+    elif inner != 1:  # On tflite-runtime, TRANSPOSE aborts if a leading axis that it keeps turns out empty.
+        x = b.concat([b.narrow(x, 1, tap, 1) for tap in axis.starts], 3)
     return b.reshape(x, [*shape, product(b, [axis.size, channels])])
 
 
