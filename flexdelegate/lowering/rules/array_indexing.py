@@ -1,0 +1,175 @@
+"""Reading and writing by index.
+
+Builtins check a flattened position at most, so in this process the kernels, which check each coordinate, keep the ops
+that take coordinates.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from flexdelegate.kernels.array.gather import ignores_bad_indices
+from flexdelegate.lowering.builder import Builder, Size
+from flexdelegate.lowering.registry import rule
+from flexdelegate.lowering.rules import ranks
+from flexdelegate.lowering.rules.array_operands import known_axis, require_equal, sizes_of
+from flexdelegate.lowering.rules.array_shapes import filled, scalar
+from flexdelegate.lowering.target import Declined
+from subgraphs import Tensor
+
+
+def _indices(b: Builder, indices: Tensor) -> Tensor:
+    return indices if indices.dtype == "int64" else b.cast(indices, "int32")
+
+
+@rule("Gather", ignores=("validate_indices",))
+def gather(b: Builder, params: Tensor, indices: Tensor) -> Tensor:
+    return ranks.gather(b, params, _indices(b, indices), ranks.axis_of(0, b.rank(params)))
+
+
+@rule("GatherV2")
+def gather_v2(b: Builder, params: Tensor, indices: Tensor, axis: Tensor, *, batch_dims: int) -> Tensor:
+    dim, indices = known_axis(b, axis, b.rank(params)), _indices(b, indices)
+    batch = batch_dims + b.rank(indices) if batch_dims < 0 else batch_dims
+    if batch == 0:
+        return ranks.gather(b, params, indices, dim)
+    if not 0 < batch <= dim:
+        raise Declined(f"batch_dims {batch_dims} does not suit axis {dim}")
+    require_equal(b.shape(params)[:batch], b.shape(indices)[:batch], "the batch")
+    return ranks.carried(b, "GATHER", lambda x: b.op("GATHER", x, indices, axis=dim, batchDims=batch), params)
+
+
+def _flat_positions(b: Builder, indices: Tensor, shape: Sequence[Size], policy: str) -> tuple[Tensor, int]:
+    """A vector of the row-major positions that the innermost rows of `indices` name, and the length of those rows."""
+    b.prefer_kernel()
+    if ignores_bad_indices(policy):
+        raise Declined("builtins do not skip indices that are out of range")
+    depth = b.static(b.shape(indices)[-1], "the length of an index")
+    if not shape or depth > len(shape):
+        raise Declined(f"indices of length {depth} do not suit rank {len(shape)}")
+    if depth == 0:
+        return b.zeros([ranks.count(b, b.shape(indices)[:-1])], "int32"), 0
+    coordinates = b.cast(ranks.merged(b, indices, b.rank(indices) - 1), "int32")
+    if depth == 1:
+        return ranks.merged(b, coordinates), 1
+    strides = b.vector([ranks.count(b, shape[axis + 1 : depth]) for axis in range(depth)])
+    return b.reduce("SUM", b.op("MUL", coordinates, strides), [1]), depth
+
+
+@rule("GatherNd")
+def gather_nd(b: Builder, params: Tensor, indices: Tensor, *, bad_indices_policy: str) -> Tensor:
+    positions, depth = _flat_positions(b, indices, b.shape(params), bad_indices_policy)
+    rows = ranks.gather(b, ranks.merged(b, params, depth), positions)
+    return b.reshape(rows, [*b.shape(indices)[:-1], *b.shape(params)[depth:]])
+
+
+def scattered(b: Builder, positions: Tensor, updates: Tensor, count: Size) -> Tensor:
+    """`count` rows, each the sum of the rows of `updates` that `positions` send to it."""
+    return b.op("SCATTER_ND", b.expand(positions, 1), updates, b.vector([count, *b.shape(updates)[1:]]))
+
+
+def overwritten(b: Builder, rows: Tensor, positions: Tensor, updates: Tensor) -> Tensor:
+    """`rows` with those at `positions` replaced. Of several updates to one row, the last counts."""
+    count = b.shape(rows)[0]
+    # A row with no update gets the lowest integer, and so keeps its own position.
+    last = b.op("UNSORTED_SEGMENT_MAX", b.arange(b.shape(positions)[0]), positions, b.size(count))
+    sources = b.op("MAXIMUM", b.op("ADD", last, b.size(count)), b.arange(count))
+    return ranks.gather(b, ranks.concat(b, [rows, updates], 0), sources)
+
+
+def _combined(b: Builder, how: str, x: Tensor, depth: int, positions: Tensor, updates: Tensor) -> Tensor:
+    """`x` after updates to the slices at flat positions within its first `depth` axes."""
+    if 0 in (*b.shape(x), *b.shape(positions)):
+        return x
+    rows = ranks.merged(b, x, depth)
+    count, width = b.shape(rows)
+    updates = b.reshape(updates, [b.shape(positions)[0], width])
+    if how == "Update":
+        return b.reshape(overwritten(b, rows, positions, updates), b.shape(x))
+    # With the old rows as the first updates, sums are taken in TensorFlow's order and infinities are not clamped.
+    values = b.concat([rows, b.op("NEG", updates) if how == "Sub" else updates], 0)
+    targets = b.concat([b.arange(count), positions], 0)
+    if how in ("Min", "Max"):
+        return b.reshape(b.op(f"UNSORTED_SEGMENT_{how.upper()}", values, targets, b.size(count)), b.shape(x))
+    return b.reshape(scattered(b, targets, values, count), b.shape(x))
+
+
+@rule("ScatterNd")
+def scatter_nd(b: Builder, indices: Tensor, updates: Tensor, shape: Tensor, *, bad_indices_policy: str) -> Tensor:
+    sizes = sizes_of(b, shape, "the shape")
+    positions, depth = _flat_positions(b, indices, sizes, bad_indices_policy)
+    require_equal(b.shape(updates), [*b.shape(indices)[:-1], *sizes[depth:]], "the updates' shape")
+    rows = ranks.merged(b, updates, b.rank(indices) - 1)
+    return b.reshape(scattered(b, positions, rows, ranks.count(b, sizes[:depth])), sizes)
+
+
+@rule(*[f"TensorScatter{how}" for how in ("Update", "Add", "Sub", "Min", "Max")], "ScatterNdNonAliasingAdd")
+def tensor_scatter(
+    b: Builder, x: Tensor, indices: Tensor, updates: Tensor, *, op: str, bad_indices_policy: str
+) -> Tensor:
+    how = op.removeprefix("TensorScatter").removeprefix("ScatterNdNonAliasing")
+    if b.rank(indices) == 1 and op == "ScatterNdNonAliasingAdd":
+        indices = b.expand(indices, 1)
+    if b.rank(indices) < 2:
+        raise Declined("its indices are not a matrix")
+    positions, depth = _flat_positions(b, indices, b.shape(x), bad_indices_policy)
+    require_equal(b.shape(updates), [*b.shape(indices)[:-1], *b.shape(x)[depth:]], "the updates' shape")
+    return _combined(b, how, x, depth, positions, updates)
+
+
+@rule("InplaceUpdate", "InplaceAdd", "InplaceSub")
+def inplace(b: Builder, x: Tensor, i: Tensor, v: Tensor, *, op: str) -> Tensor:
+    b.prefer_kernel()
+    require_equal(b.shape(v), [*b.shape(i), *b.shape(x)[1:]], "the updates' shape")
+    positions = b.op("FLOOR_MOD", i, b.calc("MAXIMUM", b.shape(x)[0], 1))
+    return _combined(b, op.removeprefix("Inplace"), x, 1, positions, v)
+
+
+@rule("InvertPermutation")
+def invert_permutation(b: Builder, x: Tensor) -> Tensor:
+    b.prefer_kernel()
+    [count] = b.shape(x)
+    return b.cast(scattered(b, b.cast(x, "int32"), b.arange(count), count), x.dtype)
+
+
+def _rows(b: Builder, data: Tensor, indices: Tensor) -> Tensor:
+    """`data` with a row for each element of `indices`."""
+    shape, rank = b.shape(data), b.rank(indices)
+    require_equal(shape[:rank], b.shape(indices), "the data's shape")
+    return b.reshape(data, [ranks.count(b, shape[:rank]), *shape[rank:]])
+
+
+@rule("DynamicPartition")
+def dynamic_partition(b: Builder, data: Tensor, partitions: Tensor, *, num_partitions: int) -> list[Tensor]:
+    b.prefer_kernel()
+    rows, ids = _rows(b, data, partitions), ranks.merged(b, partitions)
+    return [ranks.gather(b, rows, b.squeeze(b.op("WHERE", b.op("EQUAL", ids, i)), 1)) for i in range(num_partitions)]
+
+
+@rule("DynamicStitch", "ParallelDynamicStitch")
+def dynamic_stitch(b: Builder, indices: list[Tensor], data: list[Tensor]) -> Tensor:
+    rows = ranks.concat(b, [_rows(b, values, ids) for ids, values in zip(indices, data)], 0)
+    positions = ranks.concat(b, [ranks.merged(b, ids) for ids in indices], 0)
+    known = b.value(positions)
+    # Gradients of reductions stitch a shape together, whose sizes are best followed.
+    if known is not None and known.size and set(known.tolist()) == set(range(min(known.max() + 1, known.size))):
+        last = {position: source for source, position in enumerate(known.tolist())}
+        return ranks.gather(b, rows, b.constant([last[position] for position in range(len(last))]))
+    b.prefer_kernel()
+    count = b.op("ADD", b.reduce("REDUCE_MAX", ranks.concat(b, [positions, b.constant([-1])], 0), [0]), 1)
+    return overwritten(b, filled(b, [count, *b.shape(rows)[1:]], scalar(b, 0, rows.dtype)), positions, rows)
+
+
+@rule("UnravelIndex")
+def unravel_index(b: Builder, indices: Tensor, dims: Tensor) -> Tensor:
+    b.prefer_kernel()
+    if b.rank(indices) > 1:
+        raise Declined("its indices are not a vector")
+    coordinates: list[Tensor] = []
+    for axis in reversed(range(b.static(b.shape(dims)[0], "the number of sizes"))):
+        size = b.gather(dims, axis)
+        coordinates.insert(0, b.op("FLOOR_MOD", indices, size))
+        indices = b.op("FLOOR_DIV", indices, size) if axis else indices
+    if not coordinates:
+        raise Declined("it has no sizes")
+    return b.stack(coordinates)

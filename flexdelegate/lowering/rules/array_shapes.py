@@ -1,0 +1,184 @@
+"""Ops that report a shape, change one, compute with shapes, or make a tensor of some shape."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from flexdelegate.kernels.array import shapes as kernels
+from flexdelegate.lowering.builder import Builder, Size
+from flexdelegate.lowering.dims import is_known
+from flexdelegate.lowering.registry import rule
+from flexdelegate.lowering.rules import ranks
+from flexdelegate.lowering.rules.array_operands import entries, known_axis, require_equal
+from flexdelegate.lowering.target import Declined
+from flexdelegate.protos.dtypes import DType
+from subgraphs import Tensor
+
+
+@rule("Const", ignores=("dtype",))
+def const(b: Builder, *, value: Any) -> Tensor:
+    if value.dtype.kind not in "biufc":
+        raise Declined("its value is not of a plain numeric type")
+    return b.constant(value)
+
+
+@rule("Shape")
+def shape_of(b: Builder, x: Tensor, *, out_type: DType) -> Tensor:
+    return b.cast(b.shape_vector(x), str(out_type))
+
+
+@rule("ShapeN")
+def shapes_of(b: Builder, values: list[Tensor], *, out_type: DType) -> list[Tensor]:
+    return [shape_of(b, x, out_type=out_type) for x in values]
+
+
+@rule("Rank")
+def rank_of(b: Builder, x: Tensor) -> Tensor:
+    return b.op("RANK", x)
+
+
+@rule("Size")
+def size_of(b: Builder, x: Tensor, *, out_type: DType) -> Tensor:
+    if x.shape is None:
+        return b.cast(b.op("REDUCE_PROD", b.shape_vector(x), [0]), str(out_type))
+    size = b.size(ranks.count(b, x.shape))
+    return b.constant(size, str(out_type)) if is_known(size) else b.cast(size, str(out_type))
+
+
+@rule("EnsureShape")
+def ensure_shape(b: Builder, x: Tensor, *, shape: tuple[int, ...] | None) -> Tensor:
+    if shape is None:
+        return x
+    require_equal(b.shape(x), [None if want < 0 else want for want in shape], "the input")
+    wanted = [have if want < 0 else want for have, want in zip(b.shape(x), shape)]
+    if tuple(wanted) == x.shape:
+        return x
+    b.prefer_kernel()
+    # With every size spelled out, RESHAPE raises for an input that has more elements or fewer.
+    return b.op("RESHAPE", x, b.vector(wanted))
+
+
+def _as_vector(b: Builder, sizes: Tensor) -> Tensor:
+    return b.vector(b.reshape(sizes, [1]) if sizes.shape == () else sizes)
+
+
+@rule("Reshape")
+def reshape(b: Builder, x: Tensor, shape: Tensor) -> Tensor:
+    if (sizes := b.value(shape)) is not None and x.is_static:
+        return b.reshape(x, kernels.resolved_shape(b.shape(x), sizes.ravel().tolist()))
+    return b.reshape(x, _as_vector(b, shape))
+
+
+@rule("ExpandDims")
+def expand_dims(b: Builder, x: Tensor, dim: Tensor) -> Tensor:
+    if x.shape is None or b.value(dim) is None:
+        return b.op("EXPAND_DIMS", x, b.cast(dim, "int32"))
+    return b.expand(x, known_axis(b, dim, b.rank(x) + 1))
+
+
+@rule("Squeeze")
+def squeeze(b: Builder, x: Tensor, *, squeeze_dims: list[int]) -> Tensor:
+    axes = sorted({ranks.axis_of(axis, b.rank(x)) for axis in squeeze_dims})
+    require_equal([b.shape(x)[axis] for axis in axes], [1] * len(axes), "an axis to drop")
+    return b.op("SQUEEZE", x, squeezeDims=axes)
+
+
+@rule("BroadcastTo")
+def broadcast_to(b: Builder, x: Tensor, shape: Tensor) -> Tensor:
+    if shape.shape == (0,) and x.shape == ():
+        return x
+    out = b.broadcast_to(x, _as_vector(b, shape))
+    if x.shape is not None and out.shape is not None:
+        tail = out.shape[max(len(out.shape) - len(x.shape), 0) :]
+        require_equal([None if size == 1 else size for size in x.shape], tail, "the input")
+    return out
+
+
+def _aligned(b: Builder, s0: Tensor, s1: Tensor) -> list[list[Size]]:
+    """Two shapes, with ones in front to make them equally long."""
+    shapes = [entries(b, s, "a shape") for s in (s0, s1)]
+    shapes = [[1] * (max(map(len, shapes)) - len(shape)) + shape for shape in shapes]
+    first, second = ([None if size == 1 else size for size in shape] for shape in shapes)
+    require_equal(first, second, "a shape")
+    return shapes
+
+
+@rule("BroadcastArgs")
+def broadcast_args(b: Builder, s0: Tensor, s1: Tensor) -> Tensor:
+    if s0.is_static and s1.is_static:
+        shapes = _aligned(b, s0, s1)
+        if all(m in (1, n) or n == 1 for m, n in zip(*shapes)):
+            return b.cast(b.vector([n if m == 1 else m for m, n in zip(*shapes)]), s0.dtype)
+    return b.op("BROADCAST_ARGS", s0, s1)
+
+
+@rule("BroadcastGradientArgs")
+def broadcast_gradient_args(b: Builder, s0: Tensor, s1: Tensor) -> list[Tensor]:
+    """Each side's axes of size 1, or none at all if the shapes are equal."""
+    if not (s0.is_static and s1.is_static):
+        raise Declined("the rank of a shape is unknown; --shape would fix it")
+    shapes = _aligned(b, s0, s1)
+    if s0.shape == s1.shape and shapes[0] == shapes[1]:
+        return [b.constant([], s0.dtype)] * 2
+    differ = s0.shape != s1.shape or any(is_known(m) and is_known(n) and m != n for m, n in zip(*shapes))
+
+    def axes(shape: list[Size]) -> Tensor:
+        if all(map(is_known, shape)) and (differ or 1 not in shape):
+            return b.constant([axis for axis, size in enumerate(shape) if size == 1], s0.dtype)
+        is_one = b.op("EQUAL", b.vector(shape), 1)
+        if not differ:
+            is_one = b.op("LOGICAL_AND", is_one, b.reduce("REDUCE_ANY", b.op("NOT_EQUAL", s0, s1), [0]))
+        return b.cast(b.squeeze(b.op("WHERE", is_one), 1), s0.dtype)
+
+    return [axes(shape) for shape in shapes]
+
+
+def filled(b: Builder, shape: Any, value: Tensor) -> Tensor:
+    return ranks.carried(b, "FILL", lambda value: b.fill(shape, value, value.dtype), b.reshape(value, []))
+
+
+def scalar(b: Builder, number: int, dtype: str) -> Tensor:
+    if dtype in ("variant", "resource", "bfloat16") or (dtype == "string" and number):
+        raise Declined(f"builtins cannot make a {dtype} tensor")
+    return b.constant(b"" if dtype == "string" else number, dtype)
+
+
+@rule("Fill")
+def fill(b: Builder, dims: Tensor, value: Tensor) -> Tensor:
+    return filled(b, _as_vector(b, dims), value)
+
+
+@rule("Empty", ignores=("init",))
+def empty(b: Builder, shape: Tensor, *, dtype: DType) -> Tensor:
+    return filled(b, shape, scalar(b, 0, str(dtype)))
+
+
+@rule("ZerosLike", "OnesLike")
+def filled_like(b: Builder, x: Tensor, *, op: str) -> Tensor:
+    value = scalar(b, int(op == "OnesLike"), x.dtype)
+    return filled(b, b.shape_vector(x), value)
+
+
+@rule("OneHot")
+def one_hot(b: Builder, indices: Tensor, depth: Tensor, on_value: Tensor, off_value: Tensor, *, axis: int) -> Tensor:
+    if not -1 <= axis <= b.rank(indices):
+        raise Declined(f"axis {axis} is out of range")
+    if indices.dtype == "int64":  # The builtin drops the upper half of an index.
+        indices = b.op("MAXIMUM", b.op("MINIMUM", indices, np.iinfo(np.int32).max), -1)
+    ids = b.cast(indices, "int32")
+    return ranks.carried(b, "ONE_HOT", lambda *v: b.op("ONE_HOT", ids, depth, *v, axis=axis), on_value, off_value)
+
+
+@rule("DataFormatDimMap")
+def data_format_dim_map(b: Builder, x: Tensor, *, src_format: str, dst_format: str) -> Tensor:
+    axes = np.arange(len(src_format), dtype=x.dtype)
+    table = kernels.data_format_dim_map(axes, src_format=src_format, dst_format=dst_format)
+    return b.gather(b.constant(table), b.op("FLOOR_MOD", x, len(table)))
+
+
+@rule("DataFormatVecPermute")
+def data_format_vec_permute(b: Builder, x: Tensor, *, src_format: str, dst_format: str) -> Tensor:
+    rows = np.arange(b.static(b.shape(x)[0], "its length"))
+    return b.gather(x, kernels.data_format_vec_permute(rows, src_format=src_format, dst_format=dst_format))
