@@ -65,6 +65,12 @@ def _batched(b: Builder, op: Operator, inputs: list[Tensor | None], found: dict[
         return b.reshape(result, [*shape[:2], *b.shape(result)[1:]])
     if op.name == "RESHAPE" and all(map(is_known, b.shape(op.outputs[0]))):
         return b.reshape(x, [shape[0], *b.shape(op.outputs[0])])
+    if op.name in shapes.REDUCTIONS and (axes := b.known(op.inputs[1], "the axes")).size and len(shape) > 1:
+        if not all(is_known(dim) and dim for dim in shape[1:]) or abs(axes + 0.5).max() > len(shape) - 1:
+            raise Declined("it may reduce over nothing, or over an axis that is not there")
+        return b.reduce(op.name, x, (axes.ravel() % (len(shape) - 1) + 1).tolist(), op.options["keepDims"])
+    if op.name == "BATCH_MATMUL" and b.rank(op.inputs[1]) == 2 and not is_quantized(inputs[1]):
+        return b.op(op.name, *inputs, **op.options)
     raise Declined("it is not known to work row by row")
 
 

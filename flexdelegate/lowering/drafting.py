@@ -29,6 +29,7 @@ class Drafter(Tracer):
     def __init__(self, facts: Facts, model: Model, kept: dict[Operator, str]) -> None:
         super().__init__(facts)
         self.functions = {graph.name: graph for graph in model.subgraphs}
+        self._places = {op: graph for graph in model.subgraphs for op in graph.ops}
         self.kept = kept
         """Ops that must stay, because a value that stems from them cannot be lowered; with the reason."""
         self.reasons: dict[Operator, tuple[Operator, str]] = {}
@@ -108,7 +109,8 @@ class Drafter(Tracer):
 
         mark = len(b.graph.ops)
         try:
-            convention = Convention(node.op, rule.function, node.attrs, {"op": node.op, "call": call}, rule.ignores)
+            extras = {"op": node.op, "call": call, "site": (self._places[op], op)}
+            convention = Convention(node.op, rule.function, node.attrs, extras, rule.ignores)
             convention.check_counts(len(inputs), len(op.outputs))
             results = _flat(rule.function(b, *convention.grouped(inputs), **convention.keywords))
             if len(results) != len(op.outputs):

@@ -134,15 +134,15 @@ def restore_interface(old: Subgraph, new: Subgraph, fixed: bool) -> None:
     taken = set(new.inputs)
     for i, (was, tensor) in enumerate(zip(old.outputs, new.outputs)):
         if was not in twins:
-            is_handle = tensor.dtype in ("variant", "resource")
-            twins[was] = copy_of(new, tensor) if (tensor in taken or not tensor.producer) and not is_handle else tensor
+            # With operands of one element, SELECT keeps the shape that is stored for its output.
+            selects = tensor.producer and tensor.producer.name.startswith("SELECT")
+            is_ours = (
+                tensor.producer and tensor not in taken and not (selects and was.initial_shape != tensor.initial_shape)
+            )
+            twins[was] = tensor if is_ours or tensor.dtype in ("variant", "resource") else copy_of(new, tensor)
             taken.add(tensor)
         new.outputs[i] = twins[was]
     for was, tensor in reversed(twins.items()):
         tensor.name, tensor.index, tensor.quantization = was.name, was.index, was.quantization
         if not fixed or tensor.shape is None:
-            start = (
-                tensor.initial_shape if tensor.is_static and was.accepts(tensor.initial_shape) else was.initial_shape
-            )
-            if not tensor.is_static or (was.shape is not None and was.accepts(tensor.initial_shape)):
-                tensor.shape, tensor.placeholder_shape = was.shape, start
+            tensor.shape, tensor.placeholder_shape = was.shape, was.placeholder_shape

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,10 @@ def _order(b: Builder, op: Operator) -> list[int]:
     return (b.known(op.inputs[1], "the permutation") % b.rank(op.inputs[0])).tolist()
 
 
+def _last_two_swapped(rank: int) -> list[int]:
+    return [*range(rank - 2), rank - 1, rank - 2]
+
+
 def _for_free(b: Builder, x: Tensor, order: list[int], depth: int = _DEPTH) -> Callable[[], Tensor] | None:
     """A way to make `transpose(x, order)` that moves no data which is not moved already."""
     if x.shape is None or len(x.shape) > len(order) or is_quantized(x):
@@ -43,10 +48,10 @@ def _for_free(b: Builder, x: Tensor, order: list[int], depth: int = _DEPTH) -> C
         moved = [first[axis] for axis in order if shape[axis] != 1]
         if moved == sorted(moved) or sole(b, x, "TRANSPOSE"):
             return lambda: b.transpose(x, order)
-    if (product := sole(b, x, "BATCH_MATMUL")) and order == [*range(len(order) - 2), len(order) - 1, len(order) - 2]:
-        if all(operand.dtype == "float32" and operand.data is None for operand in product.inputs):
-            flags = {"adjX": not product.options["adjY"], "adjY": not product.options["adjX"]}
-            return lambda: b.op("BATCH_MATMUL", *product.inputs[::-1], **flags)
+    product = sole(b, x, "BATCH_MATMUL") if order == _last_two_swapped(len(order)) else None
+    if product and all(operand.dtype == "float32" and operand.data is None for operand in product.inputs):
+        flags: dict[str, Any] = {"adjX": not product.options["adjY"], "adjY": not product.options["adjX"]}
+        return lambda: b.op("BATCH_MATMUL", *product.inputs[::-1], **flags)
     if depth and (op := sole(b, x, *_ELEMENTWISE)):
         makers = [_for_free(b, operand, order, depth - 1) for operand in op.inputs]
         if all(makers):
@@ -88,6 +93,5 @@ def transpose_as_a_flag(b: Builder, op: Operator) -> Tensor | None:
     """XNNPACK reads the right operand either way round, but transposes the left one with an op of its own."""
     if not op.options["adjX"] or not sole(b, op.inputs[0], "TRANSPOSE") or op.inputs[1].dtype != "float32":
         return None
-    rank = b.rank(op.inputs[0])
-    left = b.transpose(op.inputs[0], [*range(rank - 2), rank - 1, rank - 2])
+    left = b.transpose(op.inputs[0], _last_two_swapped(b.rank(op.inputs[0])))
     return redone(b, op, [left, op.inputs[1]], adjX=False)

@@ -29,10 +29,15 @@ class LoopOptimizer(Tracer):
 
     def loop(self, b: Builder, op: Operator, inputs: list[Any], scope: Scope) -> list[Any]:
         cond, body = op.options["condSubgraphIndex"], op.options["bodySubgraphIndex"]
-        if (growing := _growing_rows(body)) and all(map(is_pure, cond.ops)) and not b.target.unroll:
-            return self._growing_loop(b, cond, body, growing, inputs, scope)
+        scan = None
         if counted := counted_loop(b, cond, body, inputs, scope):
-            return Scan(self, b, body, inputs, scope, *counted, may_repeat=not has_own_state(op)).build()
+            scan = Scan(self, b, body, inputs, scope, *counted, may_repeat=not has_own_state(op))
+            if scan.unrolls() or all(inner.name != "GROW" for inner in scan.ops):
+                return scan.build()
+        if (growing := _growing_rows(body)) and all(map(is_pure, cond.ops)):
+            return self._growing_loop(b, cond, body, growing, inputs, scope)
+        if scan:
+            return scan.build()
         return super().loop(b, op, inputs, scope)
 
     def _growing_loop(

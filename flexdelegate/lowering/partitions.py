@@ -96,3 +96,17 @@ def constant_on_the_right(b: Builder, op: Operator) -> Tensor | None:
     if b.shape(matrix)[1] != b.shape(rows)[1] or rows.dtype != "float32" or b.producer(rows, "DEQUANTIZE"):
         return None
     return b.transpose(b.op("FULLY_CONNECTED", rows, matrix, None, **op.options), [1, 0])
+
+
+@simplifies("SELECT_V2")
+def select_whole_rows(b: Builder, op: Operator) -> Tensor | None:
+    """SELECT copies rows by a vector of flags, where SELECT_V2 broadcasts a mask element by element."""
+    mask, x, y = op.inputs
+    if spread := b.producer(mask, "TILE", "BROADCAST_TO"):
+        mask = spread.inputs[0]
+    shape = b.shape(op.outputs[0])
+    if b.target.unroll or len(shape) < 2 or not x.shape == y.shape == shape:
+        return None
+    if mask.shape != (shape[0], *[1] * (len(shape) - 1)) or mask.shape == shape:
+        return None
+    return b.op("SELECT", b.reshape(mask, shape[:1]), x, y)

@@ -25,7 +25,8 @@ def rule(*ops: str, ignores: tuple[str, ...] = (), takes: tuple[type, ...] = ())
 
     It is called as a kernel is, with a `Builder` first and tensors for arrays. It returns a tensor or a `Virtual` for
     each output, or raises `Declined`; what it emitted until then is dropped, as nothing reads it. It may also declare
-    `op` (the op's name) and `call(b, function, *args)`, which inlines a subgraph function.
+    `op` (the op's name), `site` (its subgraph and operator in the original model) and `call(b, function, *args)`, which
+    inlines a subgraph function.
 
     ignores: attributes that cannot change the result. Any other that it does not declare must be at its default.
     takes: the kinds of `Virtual` that it accepts as inputs. Rules for one op are tried in turn.

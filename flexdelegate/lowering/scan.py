@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -23,6 +25,7 @@ RADIX = 8
 LEVELS = 4
 # XNNPACK packs the weights once for each op, so a long unrolled loop falls out of the cache and runs slower.
 UNROLLED_TRIPS = 4
+REPEATED_BYTES = 400 << 10
 
 
 def counted_loop(
@@ -60,6 +63,22 @@ def _counts_up(b: Builder, variable: Tensor, following: Tensor) -> bool:
     return step is not None and step == 1
 
 
+def _row_writes(body: Subgraph, indices: set[Tensor]) -> dict[int, Operator]:
+    """By position, the SET_ROW of each variable that the body does nothing to but set, or add, this trip's row."""
+    uses = Counter([*body.outputs, *(x for op in body.ops for x in reads(op))])
+    writes = {}
+    for position, (variable, result) in enumerate(zip(body.inputs, body.outputs)):
+        op = result.producer
+        if op and op.name == "SET_ROW" and op.inputs[1] in indices:
+            source, following = op.inputs[0], body.outputs[body.inputs.index(op.inputs[1])]
+            grows = (
+                source.producer and source.producer.name == "GROW" and source.producer.inputs == [variable, following]
+            )
+            if (grows or source is variable) and uses[variable] == uses[source] == uses[result] == 1:
+                writes[position] = op
+    return writes
+
+
 class Scan:
     def __init__(
         self,
@@ -76,23 +95,17 @@ class Scan:
         self.count, self.counters, self.may_repeat = count, counters, may_repeat
         self.name = body.name.removesuffix("_body")
         self.indices = {body.inputs[i] for i in counters if b.size(inputs[i]) == 0}
-        self.writes = {i: op for i in range(len(inputs)) if (op := self._row_write(i))}
+        self.writes = _row_writes(body, self.indices)
         self.states = [i for i in range(len(inputs)) if i not in counters and i not in self.writes]
-        self.results = [*(body.outputs[i] for i in self.states), *(op.inputs[2] for op in self.writes.values())]
         self.sequences = hoist_sequences(b, body, self.indices, count, scope)
+        self.ready = {
+            i: self.sequences[op.inputs[2]] for i, op in self.writes.items() if op.inputs[2] in self.sequences
+        }
+        self.writes = {i: op for i, op in self.writes.items() if i not in self.ready}
+        self.results = [*(body.outputs[i] for i in self.states), *(op.inputs[2] for op in self.writes.values())]
         rest = Subgraph(ops=[op for op in body.ops if not any(x in self.sequences for x in op.outputs)])
         self.ops, live = needed(rest, self.results)
         self.sequences = {x: whole for x, whole in self.sequences.items() if x in live}
-
-    def _row_write(self, position: int) -> Operator | None:
-        """The SET_ROW, if all that the body does with a variable is to set the row of this trip."""
-        variable, result = self.body.inputs[position], self.body.outputs[position]
-        op = result.producer
-        if not op or op.name != "SET_ROW" or op.inputs[0] is not variable or op.inputs[1] not in self.indices:
-            return None
-        others = {x for other in self.body.ops if other is not op for x in reads(other)}
-        others.update(x for i, x in enumerate(self.body.outputs) if i != position)
-        return None if variable in others or result in others else op
 
     def build(self) -> list[Tensor]:
         b, count = self.b, self.count
@@ -100,21 +113,23 @@ class Scan:
         buffers = [self.inputs[i] for i in self.writes]
         if count == 0:
             return self.inputs
-        if self._unrolls():
+        if self.unrolls():
             states, collected = self._unrolled(b, 0, count, states)
         else:
             self.row_shapes = [b.shape(buffer)[1:] for buffer in buffers]
             states, collected = self._nested(states)
         finals = dict(zip(self.states, states))
-        for i, buffer, new in zip(self.writes, buffers, collected):
-            if b.shape(buffer)[0] == count:
+        for i, new in [*zip(self.writes, collected), *self.ready.items()]:
+            grows = self.body.outputs[i].producer.inputs[0] is not self.body.inputs[i]
+            buffer = rows.grow(b, self.inputs[i], count) if grows else self.inputs[i]
+            if b.shape(buffer)[0] == count or (grows and b.shape(self.inputs[i])[0] == 0):
                 finals[i] = new
             else:
                 fits = b.op("LESS_EQUAL", b.size(count), b.size(b.shape(buffer)[0]), dtype="bool")
                 finals[i] = rows.write_rows(b, buffer, rows.guarded(b, b.constant(0), fits), new)
         return [finals[i] if i in finals else b.op("ADD", x, b.size(count)) for i, x in enumerate(self.inputs)]
 
-    def _unrolls(self) -> bool:
+    def unrolls(self) -> bool:
         if not is_known(self.count) or (self.count > 1 and not self.may_repeat):
             return False
         if self.b.target.unroll:
@@ -123,6 +138,16 @@ class Scan:
             )
             return size <= limits.MAX_UNROLLED_OPS
         return self.count == 1 or (self.count <= UNROLLED_TRIPS and not any(op.callees() for op in self.ops))
+
+    def _trips_at_once(self) -> int:
+        """A small body is repeated, so that the runtime's cost for each trip is shared."""
+        if not is_known(self.count) or not self.may_repeat or any(op.callees() or op.is_flex for op in self.ops):
+            return 1
+        tensors = {x for op in self.ops for x in (*op.inputs, *op.outputs) if x}
+        size = sum(
+            len(x.data) if x.data is not None else 4 * math.prod(filter(is_known, x.shape or ())) for x in tensors
+        )
+        return max(n for n in range(1, RADIX + 1) if n == 1 or (self.count % n == 0 and n * size <= REPEATED_BYTES))
 
     def _trip(self, b: Builder, index: Size, states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         """The next states, and the rows that one trip writes."""
@@ -144,7 +169,7 @@ class Scan:
     def _nested(self, states: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         b, count = self.b, self.count
         # Each level's buffer holds whole buffers of the level below, and is no larger than the count needs.
-        strides = [1]
+        strides = [self._trips_at_once()]
         while self.writes and len(strides) < LEVELS and not (is_known(count) and count <= strides[-1] * RADIX * 2):
             strides.append(strides[-1] * RADIX)
         blanks = []

@@ -305,7 +305,11 @@ def _windows(c: Call, window: Dims, axes: str) -> list[Dim]:
     sizes = []
     for dim, size, axis in zip(c[0][1:-1], window, axes, strict=True):
         stride, dilation = c.options[f"stride{axis}"], c.options.get(f"dilation{axis}Factor", 1)
-        reach = 1 if c.options.get("padding", SAME) == SAME else (size - 1) * dilation + 1
+        size = 1 if c.options.get("padding", SAME) == SAME else size
+        if not is_known(size):
+            sizes.append(None)
+            continue
+        reach = (size - 1) * dilation + 1
         sizes.append((dim - reach) // stride + 1 if is_known(dim) else dim if (reach, stride) == (1, 1) else None)
     return sizes
 
