@@ -1,0 +1,257 @@
+"""Non-maximum suppression.
+
+The builtin suppresses at an overlap equal to the threshold, where TensorFlow needs more, and takes ties in any order.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from flexdelegate.lowering.builder import Builder, Size
+from flexdelegate.lowering.dims import is_known
+from flexdelegate.lowering.registry import rule
+from flexdelegate.lowering.target import Declined
+from subgraphs import Tensor, schema
+
+_FLOAT32 = np.finfo(np.float32)
+_TINY, _LOWEST = float(_FLOAT32.tiny), float(_FLOAT32.min)
+_FAR = 1e30
+
+
+def _require_within(b: Builder, x: Tensor, name: str, low: float, high: float = math.inf) -> None:
+    if b.rank(x) or ((value := b.value(x)) is not None and not low <= value <= high):
+        raise Declined(f"{name} is not a number in [{low}, {high}]")
+
+
+def _just_above(b: Builder, overlap: Tensor) -> Tensor:
+    """The next float. Between 0.625 and 1.25 units of the last place are added, which rounds to one."""
+    _require_within(b, overlap, "iou_threshold", 0, 1)
+    above = b.op("ADD", overlap, b.op("MUL", overlap, 0.625 * float(_FLOAT32.eps)))
+    return b.op("MINIMUM", b.op("MAXIMUM", above, _TINY), 1.0)
+
+
+def _self_suppressing(b: Builder, boxes: Tensor, overlap: Tensor) -> Tensor:
+    """Boxes [..., positions, 4], with each that can take no part in suppression moved to a far cell of its own.
+
+    The builtin chooses a box again and again until it suppresses itself, which needs an area and a threshold below 1.
+    """
+    sides = b.op("SUB", b.narrow(boxes, -1, 2, 2), b.narrow(boxes, -1, 0, 2))
+    area = b.op("ABS", b.op("MUL", b.narrow(sides, -1, 0, 1), b.narrow(sides, -1, 1, 1)))
+    most = b.op("SELECT_V2", b.op("LESS", overlap, 1.0), _FAR, 0.0)
+    takes_part = b.op("LOGICAL_AND", b.op("GREATER", area, 0.0), b.op("LESS", area, most))
+    numbers = b.expand(b.cast(b.arange(b.shape(boxes)[-2]), "float32"), 1)
+    cells = b.op("ADD", b.op("MUL", numbers, [0.0, 1.0, 0.0, 1.0]), [_FAR, 0.0, 2 * _FAR, 1.0])
+    return b.op("SELECT_V2", takes_part, boxes, cells)
+
+
+def _never_empty(b: Builder, x: Tensor, axes: list[int], value: float, count: Size) -> Tensor:
+    """With one more entry along these axes if there may be no boxes, as builtins mishandle empty tensors."""
+    if is_known(count) and count:
+        return x
+    return b.op("PADV2", x, [[0, int(axis in axes)] for axis in range(b.rank(x))], value)
+
+
+def _candidates(b: Builder, boxes: Tensor, scores: Tensor, limit: Tensor) -> tuple[Tensor, Tensor, Size]:
+    """The boxes and scores, and how many slots the chosen ones may need."""
+    _require_within(b, limit, "max_output_size", 0)
+    (count,) = b.shape(scores)
+    if scores.dtype != "float32" or b.rank(boxes) != 2:
+        raise Declined("builtins take only float32 boxes, as a matrix")
+    slots = b.calc("MAXIMUM", b.calc("MINIMUM", limit, count), 1)
+    return _never_empty(b, boxes, [0], 0.0, count), _never_empty(b, scores, [0], -math.inf, count), slots
+
+
+def _trimmed(b: Builder, values: Tensor, count: Tensor, limit: Tensor, pad: bool) -> Tensor:
+    if not pad:
+        return b.narrow(values, 0, 0, count)
+    slots = b.shape(values)[0]
+    values = b.op("SELECT_V2", b.op("LESS", b.arange(slots), count), values, 0)
+    spare = b.calc("MAXIMUM", b.calc("SUB", limit, slots), 0)
+    return b.narrow(b.op("PAD", values, b.reshape(b.vector([0, spare]), [1, 2])), 0, 0, limit)
+
+
+def _hard(b: Builder, boxes: Tensor, scores: Tensor, slots: Size, overlap: Tensor, threshold: Tensor) -> list[Tensor]:
+    """The indices and scores of the chosen boxes, with anything in the spare slots, and their count."""
+    # The builtin is given places in a stable order for scores, so that the lower index wins a tie.
+    size = b.size(b.shape(scores)[0])
+    eligible = b.op("GREATER", scores, threshold)
+    best, order = b.ops("TOPK_V2", b.op("SELECT_V2", eligible, scores, -math.inf), size, count=2)
+    places = b.op("NEG", b.cast(b.arange(size), "float32"))
+    last = b.op("NEG", b.reduce("SUM", b.cast(eligible, "float32"), [0]))
+    operands = (b.gather(_self_suppressing(b, boxes, overlap), order), places, slots, _just_above(b, overlap), last)
+    chosen, count = b.ops("NON_MAX_SUPPRESSION_V4", *operands, count=2)
+    return [b.gather(order, chosen), b.gather(best, chosen), count]
+
+
+def _one_at_a_time(
+    b: Builder, scores: Tensor, slots: Size, threshold: Tensor, lowered: Callable[[Builder, Tensor, Tensor], Tensor]
+) -> list[Tensor]:
+    """Like `_hard`, as a loop. `lowered(b, scores, index)` gives the scores once the box at the index is chosen."""
+    numbers, places = b.arange(b.shape(scores)[0]), b.arange(slots)
+
+    def remain(b: Builder, current: Tensor, *chosen: Tensor) -> Tensor:
+        eligible = b.reduce("REDUCE_ANY", b.op("GREATER", current, threshold), [0])
+        return b.op("LOGICAL_AND", b.op("LESS", chosen[2], slots), eligible)
+
+    def choose(b: Builder, current: Tensor, indices: Tensor, final: Tensor, count: Tensor) -> list[Tensor]:
+        eligible = b.op("GREATER", current, threshold)
+        current = b.op("SELECT_V2", eligible, current, -math.inf)
+        best, here = b.op("ARG_MAX", current, 0, outputType=schema.TYPE_NUMBERS["int32"]), b.op("EQUAL", places, count)
+        others = b.op("LOGICAL_AND", eligible, b.op("NOT_EQUAL", numbers, best))
+        return [
+            b.op("SELECT_V2", others, lowered(b, current, best), -math.inf),
+            b.op("SELECT_V2", here, best, indices),
+            b.op("SELECT_V2", here, b.gather(current, best), final),
+            b.op("ADD", count, 1),
+        ]
+
+    start = [scores, b.zeros([slots], "int32"), b.zeros([slots], "float32"), b.constant(0)]
+    return b.while_loop(remain, choose, start, "suppress")[1:]
+
+
+def _soft(b: Builder, boxes: Tensor, scores: Tensor, slots: Size, sigma: float, threshold: Tensor) -> list[Tensor]:
+    first, second = b.ops("SPLIT", 1, boxes, count=2, numSplits=2)
+    low, high = b.op("MINIMUM", first, second), b.op("MAXIMUM", first, second)
+    areas = b.reduce("REDUCE_PROD", b.op("SUB", high, low), [1])
+
+    def decayed(b: Builder, current: Tensor, best: Tensor) -> Tensor:
+        sides = b.op("SUB", b.op("MINIMUM", high, b.gather(high, best)), b.op("MAXIMUM", low, b.gather(low, best)))
+        shared = b.reduce("REDUCE_PROD", b.op("RELU", sides), [1])
+        union = b.op("SUB", b.op("ADD", areas, b.gather(areas, best)), shared)
+        overlap = b.op("DIV", shared, b.op("MAXIMUM", union, _TINY))
+        return b.op("MUL", current, b.op("EXP", b.op("MUL", b.op("SQUARE", overlap), -0.5 / sigma)))
+
+    return _one_at_a_time(b, scores, slots, threshold, decayed)
+
+
+@rule("NonMaxSuppressionV5")
+def non_max_suppression_v5(
+    b: Builder,
+    boxes: Tensor,
+    scores: Tensor,
+    limit: Tensor,
+    overlap: Tensor,
+    threshold: Tensor,
+    soft_nms_sigma: Tensor,
+    *,
+    pad_to_max_output_size: bool,
+) -> list[Tensor]:
+    b.prefer_kernel()
+    boxes, scores, slots = _candidates(b, boxes, scores, limit)
+    _require_within(b, soft_nms_sigma, "soft_nms_sigma", 0)
+    if sigma := float(b.known(soft_nms_sigma, "soft_nms_sigma")):
+        if not b.known(threshold, "score_threshold") >= 0:
+            raise Declined("decay would raise negative scores; a score_threshold of 0 or more would rule them out")
+        *chosen, count = _soft(b, boxes, scores, slots, sigma, threshold)
+    else:
+        *chosen, count = _hard(b, boxes, scores, slots, overlap, threshold)
+    count = b.op("MINIMUM", count, limit)
+    return [*[_trimmed(b, values, count, limit, pad_to_max_output_size) for values in chosen], count]
+
+
+@rule("NonMaxSuppressionV4")
+def non_max_suppression_v4(b: Builder, *inputs: Tensor, pad_to_max_output_size: bool) -> list[Tensor]:
+    operands: list[Any] = [*inputs, b.constant(0.0)]
+    return non_max_suppression_v5(b, *operands, pad_to_max_output_size=pad_to_max_output_size)[::2]
+
+
+@rule("NonMaxSuppressionV2", "NonMaxSuppressionV3")
+def non_max_suppression_v3(b: Builder, *inputs: Tensor) -> Tensor:
+    return non_max_suppression_v4(b, *[*inputs, b.constant(_LOWEST)][:5], pad_to_max_output_size=False)[0]
+
+
+@rule("NonMaxSuppression")
+def non_max_suppression(b: Builder, boxes: Tensor, scores: Tensor, limit: Tensor, *, iou_threshold: float) -> Tensor:
+    return non_max_suppression_v3(b, boxes, scores, limit, b.constant(iou_threshold))
+
+
+@rule("NonMaxSuppressionWithOverlaps")
+def non_max_suppression_with_overlaps(
+    b: Builder, overlaps: Tensor, scores: Tensor, limit: Tensor, overlap: Tensor, threshold: Tensor
+) -> Tensor:
+    b.prefer_kernel()
+    overlaps = _never_empty(b, overlaps, [1], 0.0, b.shape(scores)[0])
+    overlaps, scores, slots = _candidates(b, overlaps, scores, limit)
+
+    def suppressed(b: Builder, current: Tensor, best: Tensor) -> Tensor:
+        return b.op("SELECT_V2", b.op("GREATER", b.gather(overlaps, best, 1), overlap), -math.inf, current)
+
+    indices, _, count = _one_at_a_time(b, scores, slots, threshold, suppressed)
+    return b.narrow(indices, 0, 0, b.op("MINIMUM", count, limit))
+
+
+def _detections(
+    b: Builder, boxes: Tensor, scores: Tensor, slots: Size, limit: Size, overlap: Tensor, threshold: Tensor
+) -> list[Tensor]:
+    """The four results for one image, from boxes [1 or classes, positions, 4] and scores [classes, positions]."""
+    kinds, (classes, positions) = b.shape(boxes)[0], b.shape(scores)
+    places, rivals, above = b.arange(slots), _self_suppressing(b, boxes, overlap), _just_above(b, overlap)
+
+    def one_class(b: Builder, label: Tensor, indices: Tensor, values: Tensor, counts: Tensor) -> list[Tensor]:
+        own = shared or b.gather(rivals, b.op("FLOOR_MOD", label, b.size(kinds)))
+        operands = (own, b.gather(scores, label), slots, above, threshold, 0.0)
+        found = b.ops("NON_MAX_SUPPRESSION_V5", *operands, count=3)
+        return [b.set_row(rows, label, row) for rows, row in zip((indices, values, counts), found)]
+
+    shared = b.squeeze(rivals, 0) if kinds == 1 else None
+    start = [b.zeros([classes, slots], "int32"), b.zeros([classes, slots], "float32"), b.zeros([classes], "int32")]
+    indices, values, counts = b.repeat(classes, one_class, start, "classes")
+
+    # TensorFlow sorts the unused slots too, with a score and class of -1 and no box.
+    used, labels = b.op("LESS", places, b.expand(counts, 1)), b.expand(b.arange(classes), 1)
+    numbers = b.op("ADD", b.op("MUL", b.op("FLOOR_MOD", labels, b.size(kinds)), b.size(positions)), indices)
+    spare = b.reshape(b.vector([0, b.calc("MAXIMUM", b.calc("SUB", limit, b.calc("MUL", classes, slots)), 0)]), [1, 2])
+
+    def listed(x: Tensor, unused: Any, beyond: Any) -> Tensor:
+        return b.op("PADV2", b.reshape(b.op("SELECT_V2", used, x, unused), [-1]), spare, beyond)
+
+    best, order = b.ops("TOPK_V2", listed(values, -1.0, -math.inf), limit, count=2)
+    count = b.op("MINIMUM", b.reduce("SUM", counts, [0]), limit)
+    valid = b.op("LESS", b.arange(limit), count)
+    label = b.gather(listed(labels, -1, -1), order)
+    has_box = b.expand(b.op("LOGICAL_AND", valid, b.op("GREATER_EQUAL", label, 0)), 1)
+    corners = b.gather(b.reshape(boxes, [-1, 4]), b.gather(listed(numbers, 0, 0), order))
+    masked = [(has_box, corners), (valid, best), (valid, b.cast(label, "float32"))]
+    return [*[b.op("SELECT_V2", mask, x, 0.0) for mask, x in masked], count]
+
+
+@rule("CombinedNonMaxSuppression")
+def combined_non_max_suppression(
+    b: Builder,
+    boxes: Tensor,
+    scores: Tensor,
+    per_class: Tensor,
+    total: Tensor,
+    overlap: Tensor,
+    threshold: Tensor,
+    *,
+    pad_per_class: bool,
+    clip_boxes: bool,
+) -> list[Tensor]:
+    b.prefer_kernel()
+    batch, positions, classes = b.shape(scores)
+    _require_within(b, per_class, "max_output_size_per_class", 1)
+    _require_within(b, total, "max_total_size", 1)
+    if 0 in (batch, classes):
+        raise Declined("it has no images or no classes")
+    most = b.calc("MINIMUM", per_class, total)
+    limit = b.calc("MINIMUM", total, b.calc("MUL", most, classes)) if pad_per_class else b.size(total)
+    slots = b.calc("MAXIMUM", b.calc("MINIMUM", per_class, positions), 1)
+    boxes = b.transpose(_never_empty(b, boxes, [1], 0.0, positions), [0, 2, 1, 3])
+    scores = b.transpose(_never_empty(b, scores, [1], -math.inf, positions), [0, 2, 1])
+
+    def one_image(b: Builder, i: Tensor, *results: Tensor) -> list[Tensor]:
+        found = _detections(b, b.gather(boxes, i), b.gather(scores, i), slots, limit, overlap, threshold)
+        return [b.set_row(rows, i, row) for rows, row in zip(results, found)]
+
+    if batch == 1:
+        found = _detections(b, b.squeeze(boxes, 0), b.squeeze(scores, 0), slots, limit, overlap, threshold)
+        corners, *rest = [b.expand(x, 0) for x in found]
+    else:
+        start = [b.zeros([batch, limit, *inner], "float32") for inner in ([4], [], [])]
+        corners, *rest = b.repeat(batch, one_image, [*start, b.zeros([batch], "int32")], "images")
+    return [b.op("MINIMUM", b.op("RELU", corners), 1.0) if clip_boxes else corners, *rest]

@@ -1,0 +1,161 @@
+"""Fourier transforms as products with constant matrices, which XNNPACK and GPUs take, at any length."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from flexdelegate.kernels.values import Array
+from flexdelegate.lowering.builder import Builder
+from flexdelegate.lowering.dims import is_known
+from flexdelegate.lowering.emitter import simplifies
+from flexdelegate.lowering.registry import rule
+from flexdelegate.lowering.rules.complex import joined, parts
+from flexdelegate.lowering.target import Declined
+from subgraphs import Operator, Tensor
+
+FORWARD, INVERSE = -1, 1
+"""The sign of the exponent."""
+
+_ONE_STEP_IN_PROCESS, _ONE_STEP_IN_FILE = 128, 64
+"""The longest transforms that are one product. Longer ones are split, for less arithmetic and smaller constants."""
+_RADIX_IN_PROCESS, _RADIX_IN_FILE = 32, 8
+_MAX_WEIGHTS = 1 << 22
+
+
+def _radix(b: Builder, length: int) -> int | None:
+    """The length of the first of two steps."""
+    in_process = b.target.in_process
+    if length <= (_ONE_STEP_IN_PROCESS if in_process else _ONE_STEP_IN_FILE):
+        return None
+    # With an even second step, the highest frequency of a real signal has an imaginary part of exactly 0.
+    factors = [r for r in range(2, min(length // 2, 256)) if length % r == 0 and length // r % 2 == length % 2]
+    wanted = min(math.sqrt(length), _RADIX_IN_PROCESS if in_process else _RADIX_IN_FILE)
+    return min(factors, key=lambda r: abs(math.log(r / wanted)), default=None)
+
+
+def _weights(length: int, sign: int, gains: Array, sources: int, count: int) -> Array:
+    """[result part, result, source part, source]: the start of the transform of `gains` times a signal."""
+    if 2 * count * sources * len(gains) > _MAX_WEIGHTS:
+        raise Declined(f"a transform of length {length} would need too large a constant")
+    angles = np.arange(length) * (sign * 2 * np.pi / length)
+    turns = np.outer(np.arange(count), np.arange(len(gains))) % length
+    # Rounding makes the zeros exact.
+    cos, sin = (wave(angles).round(14)[turns] * gains for wave in (np.cos, np.sin))
+    return np.array([[cos, -sin][:sources], [sin, cos][:sources]], np.float32).transpose(0, 2, 1, 3)
+
+
+def _dft(b: Builder, rows: Tensor, length: int, sign: int, gains: Array, count: int, results: int) -> list[Tensor]:
+    """The first `results` parts, each [rows, count], of the transform of zero-padded [rows, parts, len(gains)]."""
+    sources, size = b.shape(rows)[1], len(gains)
+    if (radix := _radix(b, length)) is None:
+        flat = b.reshape(rows, [-1, sources * size])
+        weights = _weights(length, sign, gains, sources, count)[:results]
+        return [b.op("FULLY_CONNECTED", flat, matrix.reshape(count, -1), None) for matrix in weights]
+
+    # Cooley-Tukey. Each of `rest` interleaved signals has a matrix of its own, which includes its twiddle factors.
+    rest = length // radix
+    depth = -(-size // rest)
+    if spare := depth * rest - size:
+        rows, gains = b.op("PAD", rows, [[0, 0], [0, 0], [0, spare]]), np.pad(gains, (0, spare))
+    weights = _weights(length, sign, gains, sources, radix).reshape(2, radix, sources * depth, rest)
+    strands = b.transpose(b.reshape(rows, [-1, sources * depth, rest]), [2, 0, 1])
+    halfway = b.op("BATCH_MATMUL", strands, weights.transpose(3, 2, 1, 0).reshape(rest, -1, 2 * radix))
+    halfway = b.reshape(b.transpose(b.reshape(halfway, [rest, -1]), [1, 0]), [-1, 2, rest])
+    groups = -(-count // radix)
+    spectra = _dft(b, halfway, rest, sign, np.ones(rest), groups, results)
+    ordered = [b.transpose(b.reshape(part, [-1, radix, groups]), [0, 2, 1]) for part in spectra]
+    return [b.narrow(b.reshape(part, [-1, groups * radix]), 1, 0, count) for part in ordered]
+
+
+def _as_rows(b: Builder, x: Tensor, size: int) -> Tensor:
+    """[rows, 1, size], from the start of the last axis."""
+    last = b.gather(b.shape_vector(x), b.op("SUB", b.op("RANK", x), 1)) if x.shape is None else x.shape[-1]
+    if x.shape is not None and (0 in x.shape or (is_known(last) and last < size)):
+        raise Declined(f"its input is empty, or shorter than the {size} that are needed")
+    return b.narrow(b.reshape(x, [-1, 1, last]), 2, 0, size)
+
+
+def _from_rows(b: Builder, rows: Tensor, like: Tensor) -> Tensor:
+    count = b.shape(rows)[1]
+    if like.shape is not None:
+        return b.reshape(rows, [*like.shape[:-1], count])
+    leading = b.op("STRIDED_SLICE", b.shape_vector(like), [0], [-1], [1])
+    return b.reshape(rows, b.concat([leading, b.constant([count])], 0))
+
+
+def _along_last(
+    b: Builder, z: Sequence[Tensor], length: int, sign: int, gains: Array, count: int, results: int = 2
+) -> list[Tensor]:
+    rows = b.concat([_as_rows(b, part, len(gains)) for part in z], 1)
+    # A signal may be too short for one frame. XNNPACK's BATCH_MATMUL and TRANSPOSE in 2.14 fail on no rows at all.
+    may_be_empty = not is_known(b.shape(rows)[0]) and _radix(b, length) is not None
+    if may_be_empty:
+        rows = b.op("PAD", rows, [[1, 0], [0, 0], [0, 0]])
+    found = _dft(b, rows, length, sign, gains, count, results)
+    if may_be_empty:
+        found = [b.op("SLICE", part, [1, 0], [-1, count]) for part in found]
+    return [_from_rows(b, part, z[0]) for part in found]
+
+
+def _along_each(b: Builder, z: Sequence[Tensor], lengths: Sequence[int], sign: int, inner: int) -> Sequence[Tensor]:
+    """Complex transforms along the axes that come before the `inner` last ones."""
+    for axis, length in enumerate(lengths, -len(lengths) - inner):
+        order = list(range(b.rank(z[0])))
+        order[axis], order[-1] = order[-1], order[axis]
+        gains = np.full(length, 1 / length if sign == INVERSE else 1)
+        turned = _along_last(b, [b.transpose(part, order) for part in z], length, sign, gains, length)
+        z = [b.transpose(part, order) for part in turned]
+    return z
+
+
+def real_spectrum(b: Builder, x: Tensor, length: int, window: Array | None = None, sign: int = FORWARD) -> list[Tensor]:
+    """The parts of the transform along the last axis. A window may be shorter than the transform."""
+    return _along_last(b, [x], length, sign, np.ones(length) if window is None else window, length // 2 + 1)
+
+
+def _checked(lengths: list[int], rank: int) -> list[int]:
+    if len(lengths) != rank or not 0 < min(lengths) <= max(lengths) <= _MAX_WEIGHTS:
+        raise Declined(f"it asks for a transform of lengths {lengths}")
+    return lengths
+
+
+def _rank(op: str) -> int:
+    return int(op[-2]) if op.endswith("D") else 1
+
+
+@rule(*[f"{batch}{name}{rank}" for batch in ("", "Batch") for name in ("FFT", "IFFT") for rank in ("", "2D", "3D")])
+def complex_transform(b: Builder, z: Tensor, *, op: str) -> Tensor:
+    sizes = [b.static(size, "the length of the transform") for size in b.shape(z)[-_rank(op) :]]
+    return joined(b, *_along_each(b, parts(b, z), _checked(sizes, _rank(op)), INVERSE if "IFFT" in op else FORWARD, 0))
+
+
+@rule("RFFT", "RFFT2D", "RFFT3D", ignores=("Tcomplex",))
+def real_transform(b: Builder, x: Tensor, fft_length: Tensor, *, op: str) -> Tensor:
+    if x.dtype != "float32":
+        raise Declined(f"builtins cannot transform {x.dtype}")
+    *outer, length = _checked(b.known(fft_length, "fft_length").tolist(), _rank(op))
+    return joined(b, *_along_each(b, real_spectrum(b, x, length), outer, FORWARD, 1))
+
+
+@rule("IRFFT", "IRFFT2D", "IRFFT3D", ignores=("Treal",))
+def inverse_real_transform(b: Builder, z: Tensor, fft_length: Tensor, *, op: str) -> Tensor:
+    *outer, length = _checked(b.known(fft_length, "fft_length").tolist(), _rank(op))
+    # A bin also stands for its mirror image, unless it is its own.
+    gains = np.where(2 * np.arange(length // 2 + 1) % length, 2, 1) / length
+    return _along_last(b, _along_each(b, parts(b, z), outer, INVERSE, 1), length, INVERSE, gains, length, 1)[0]
+
+
+@simplifies("RFFT2D")
+def faster_than_the_builtin(b: Builder, op: Operator) -> Tensor | None:
+    """The builtin works in double precision, a frame at a time. It is how a converter writes a plain RFFT."""
+    if not b.target.in_process:
+        return None
+    x, (height, length) = op.inputs[0], _checked(b.known(op.inputs[1], "fft_length").tolist(), 2)
+    if height != 1 or b.shape(x)[-2:] != (1, length) or x.dtype != "float32" or length.bit_count() != 1:
+        return None
+    # Like the builtin, this negates the imaginary parts last. Those that are zero are -0, which Angle can tell.
+    real, imag = real_spectrum(b, x, length, sign=INVERSE)
+    return joined(b, real, b.op("NEG", imag))
