@@ -72,7 +72,8 @@ def var_handle(b: Builder, *, container: str, shared_name: str, dtype: DType, sh
         raise Declined("it makes a new variable on every run")
     if shape is None or any(size <= 0 for size in shape):
         raise Declined("the variable's shape is dynamic or empty")
-    if not builtin_limits.supports("ASSIGN_VARIABLE", str(dtype), len(shape)):
+    # Builtin variables only copy bytes, so they hold every type of number that builtins can make.
+    if not builtin_limits.supports("CAST", str(dtype), len(shape)):
         raise Declined(f"builtin variables do not hold {dtype}")
     first = b.facts.constants.setdefault((Variable, container, shared_name), Tensor("", str(dtype), tuple(shape)))
     if (first.dtype, first.shape) != (str(dtype), tuple(shape)):
