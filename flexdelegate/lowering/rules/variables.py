@@ -102,7 +102,7 @@ def update_variable(b: Builder, resource: Any, value: Tensor, *, op: str) -> Non
     variable.assign(b, b.op("ADD" if "Add" in op else "SUB", variable.read(b), variable.require_like(value)))
 
 
-@rule("ResourceGather", takes=(Variable,), ignores=("validate_indices",))
+@rule("ResourceGather", takes=(Variable,), ignores=("validate_indices", "dtype"))
 def resource_gather(b: Builder, resource: Any, indices: Tensor) -> Tensor:
     return b.gather(variable_of(resource).read(b), indices)
 
