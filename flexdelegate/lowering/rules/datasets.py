@@ -154,10 +154,12 @@ def concatenate(b: Builder, first: Any, second: Any) -> DatasetValue:
 
 @rule("BatchDatasetV2", takes=_ANY, ignores=DESCRIPTIVE)
 def batch(b: Builder, dataset: Any, batch_size: Tensor, drop_remainder: Tensor) -> DatasetValue:
-    size, drops = b.known(batch_size, "the batch size"), b.known(drop_remainder, "drop_remainder")
-    if size.ndim or drops.ndim or not 0 < size <= _UNLIMITED:
-        raise Declined("the batch size is not a positive 32-bit scalar")
-    return DatasetValue(_stage(dataset).batched(b, int(size), bool(drops)))
+    size, is_valid = _limit(b, batch_size), b.op("GREATER", batch_size, 0)
+    if drop_remainder.shape != () or (is_known(size) and not b.value(is_valid)):
+        raise Declined("it needs a positive batch size and a scalar drop_remainder")
+    if not is_known(size):
+        size = b.sizes(rows.guarded(b, size, is_valid))[0]
+    return DatasetValue(_stage(dataset).batched(b, size, b.op("LOGICAL_NOT", drop_remainder)))
 
 
 @rule("ReduceDataset", takes=_ANY, ignores=DESCRIPTIVE)

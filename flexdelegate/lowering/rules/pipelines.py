@@ -25,7 +25,7 @@ _MAX_COLLECTED = 1024
 
 class Stage:
     def fold(self, b: Builder, step: Step, state: Values, wants: Wants = None) -> Values:
-        """The state after each element has been stepped over. As in TensorFlow, none is computed before it is wanted."""
+        """The state after a step for each element. As in TensorFlow, none is computed before it is wanted."""
         raise NotImplementedError
 
     def mapped(self, transform: Transform) -> Stage:
@@ -34,14 +34,25 @@ class Stage:
     def taken(self, b: Builder, limit: Size) -> Stage:
         return Taken(self, limit)
 
-    def batched(self, b: Builder, size: int, drops_remainder: bool) -> Stage:
+    def batched(self, b: Builder, size: Size, keeps_rest: Tensor) -> Stage:
+        if not is_known(size):
+            raise Declined("it collects batches one element at a time, and their size is not a constant")
         if size > _MAX_COLLECTED:
             raise Declined(f"it collects batches of more than {_MAX_COLLECTED} elements one by one")
-        return Collected(self, size, drops_remainder)
+        return Collected(self, size, keeps_rest)
 
 
 def _also(b: Builder, test: Tensor, wants: Wants, state: Values) -> Tensor:
     return b.op("LOGICAL_AND", test, wants(b, state)) if wants else test
+
+
+def _is_false(b: Builder, test: Tensor) -> bool:
+    return (value := b.value(test)) is not None and not value
+
+
+def _while_first(wants: Wants) -> Wants:
+    """For a state with a bool put in front of it."""
+    return lambda b, state: _also(b, state[0], wants, state[1:])
 
 
 def _times(b: Builder, count: Size, body: Callable[..., Values], state: Values, wants: Wants) -> Values:
@@ -79,28 +90,27 @@ class Rows(Stage):
         return Rows(self.tensors, (lambda b, row: transform(b, first(b, row))) if first else transform)
 
     def _window(self, b: Builder, start: Size, count: Size) -> list[Tensor]:
-        count = count if is_known(count) else b.sizes(count)[0]
-        return [b.narrow(x, 0, start, count) for x in self.tensors]
+        # The others take their size from the first one's shape, so that later passes can tell that it is the same.
+        first = b.narrow(self.tensors[0], 0, start, count)
+        return [first, *(b.narrow(x, 0, start, b.shape(first)[0]) for x in self.tensors[1:])]
 
     def taken(self, b: Builder, limit: Size) -> Stage:
         return Rows(self._window(b, 0, b.calc("MINIMUM", self._count(b), limit)), self.transform)
 
-    def batched(self, b: Builder, size: int, drops_remainder: bool) -> Stage:
+    def batched(self, b: Builder, size: Size, keeps_rest: Tensor) -> Stage:
         """The full batches are rows too, of one static size. A short last one is peeled off."""
         count = b.calc("FLOOR_DIV", self._count(b), size)
         covered = b.calc("MUL", count, size)
         rest = b.calc("SUB", self._count(b), covered)
-        stages: list[Stage] = []
-        if count != 0 or rest == 0 or drops_remainder:
-            count = count if is_known(count) else b.sizes(count)[0]
-            first, *others = self._window(b, 0, covered)
-            first = b.reshape(first, [count, size, *b.shape(first)[1:]])
-            others = [b.reshape(x, [b.shape(first)[0], size, *b.shape(x)[1:]]) for x in others]
-            stages.append(Rows([first, *others], self._stacked))
-        if rest != 0 and not drops_remainder:
-            test = None if is_known(rest) else b.op("GREATER", rest, 0)
-            stages.append(Once(lambda c: self._stacked(c, self._window(c, covered, rest)), test))
-        return stages[0] if len(stages) == 1 else Chain(stages)
+        has_rest = b.op("LOGICAL_AND", keeps_rest, b.op("GREATER", rest, 0))
+        short = Once(lambda c: self._stacked(c, self._window(c, covered, rest)), has_rest)
+        if count == 0:
+            return short
+        first, *others = self._window(b, 0, covered)
+        first = b.reshape(first, [count, size, *b.shape(first)[1:]])
+        others = [b.reshape(x, [*b.shape(first)[:2], *b.shape(x)[1:]]) for x in others]
+        full = Rows([first, *others], self._stacked)
+        return full if rest == 0 or _is_false(b, keeps_rest) else Chain([full, short])
 
     def _stacked(self, b: Builder, tensors: Values) -> Values:
         if not self.transform:
@@ -119,7 +129,8 @@ def _blank_columns(b: Builder, length: Size, element: Callable[[Builder], Values
     components = element(b.child("trial"))
     if not all(type(x) is Tensor for x in components):
         raise Declined("it batches lists or datasets")
-    return [new_list(b, x.dtype, None, length) for x in components]
+    blanks = [new_list(b, x.dtype, None, length) for x in components]
+    return [blank.with_buffer(b, x.shape) if x.is_static else blank for blank, x in zip(blanks, components)]
 
 
 def _stored(b: Builder, columns: Values, index: Tensor, element: Values) -> Values:
@@ -194,9 +205,7 @@ class TakenWhile(Stage):
             holds = self.predicate(inner, element)
             return [holds, *Once(lambda _: element, holds).fold(inner, step, now[1:])]
 
-        return self.source.fold(b, visit, [b.constant(True), *state], lambda c, now: _also(c, now[0], wants, now[1:]))[
-            1:
-        ]
+        return self.source.fold(b, visit, [b.constant(True), *state], _while_first(wants))[1:]
 
 
 @dataclass
@@ -207,10 +216,9 @@ class Repeated(Stage):
     """Then a pass with no element is the last."""
 
     def fold(self, b: Builder, step: Step, state: Values, wants: Wants = None) -> Values:
-        is_endless = b.value(self.is_endless)
-        if is_endless is not None and not is_endless:
+        if _is_false(b, self.is_endless):
             return _times(b, self.count, lambda c, _, *now: self.source.fold(c, step, list(now), wants), state, wants)
-        if is_endless and wants is None:
+        if b.value(self.is_endless) and wants is None:
             raise Declined("nothing ends its repeats")
         yes, no = b.constant(True), b.constant(False)
 
@@ -223,7 +231,7 @@ class Repeated(Stage):
             )
             return [inner.op("LOGICAL_OR", found, inner.op("LOGICAL_NOT", self.is_endless)), *after]
 
-        return _times(b, self.count, one_pass, [yes, *state], lambda c, now: _also(c, now[0], wants, now[1:]))[1:]
+        return _times(b, self.count, one_pass, [yes, *state], _while_first(wants))[1:]
 
 
 @dataclass
@@ -232,7 +240,7 @@ class Collected(Stage):
 
     source: Stage
     size: int
-    drops_remainder: bool
+    keeps_rest: Tensor
 
     def _sample(self, b: Builder) -> Values:
         seen: Values = []
@@ -256,10 +264,11 @@ class Collected(Stage):
 
         inner_wants = wants and (lambda c, now: wants(c, now[split:]))
         after = self.source.fold(b, visit, [b.constant(0), *blanks, *state], inner_wants)
-        if self.drops_remainder:
+        if _is_false(b, self.keeps_rest):
             return after[split:]
 
         def short(inner: Builder) -> Values:
             return [inner.narrow(_column(inner, column), 0, 0, inner.sizes(after[0])[0]) for column in after[1:split]]
 
-        return Once(short, b.op("GREATER", after[0], 0)).fold(b, step, after[split:], wants)
+        has_rest = b.op("LOGICAL_AND", self.keeps_rest, b.op("GREATER", after[0], 0))
+        return Once(short, has_rest).fold(b, step, after[split:], wants)

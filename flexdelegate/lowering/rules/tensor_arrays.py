@@ -6,7 +6,7 @@ once, where the array is made. Programs that TensorFlow stops, such as for a sec
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from flexdelegate.lowering.builder import Builder
