@@ -191,6 +191,7 @@ def test_cast_goes_between_any_two_of_its_types(runtime):
         ("REVERSE_V2", "float32", (2, 2), [[0, 1]], "one axis only"),
         ("SOFTMAX", "float32", (2, 0), [], "empty tensor"),
         ("SOFTMAX", "float32", (), [], "starts at rank 1"),
+        ("TOPK_V2", "float32", (2,), [0], "empty tensor"),
         ("SUM", "float32", (2,) * 7, [[0]], "stops at rank 6"),
         ("MUL", "float32", (2,) * 5, [2], "stops at rank 4"),
         ("ADD", "float32", None, [2], "rank is unknown"),
@@ -201,4 +202,4 @@ def test_cast_goes_between_any_two_of_its_types(runtime):
 def test_op_past_a_limit_is_declined(name, dtype, shape, operands, reason):
     b = Builder(Facts(Target(), 100))
     with pytest.raises(Declined, match=reason):
-        b.op(name, b.parameter(dtype, shape), *operands)
+        b.ops(name, b.parameter(dtype, shape), *operands, count=OUTPUT_COUNTS.get(name, 1))

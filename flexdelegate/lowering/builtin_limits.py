@@ -110,6 +110,8 @@ _NEED_ELEMENTS = frozenset(
     RESIZE_NEAREST_NEIGHBOR SPACE_TO_DEPTH DEPTH_TO_SPACE BATCH_TO_SPACE_ND AVERAGE_POOL_2D MAX_POOL_2D CONV_2D
     DEPTHWISE_CONV_2D CONV_3D TRANSPOSE_CONV CONV_3D_TRANSPOSE""".split()
 )
+# And these abort when their result is empty.
+_NEED_RESULTS = ("BROADCAST_TO", "SCATTER_ND", "TOPK_V2", "TRANSPOSE")
 
 
 def supports(name: str, dtype: str, rank: int = 0) -> bool:
@@ -129,7 +131,7 @@ def check(name: str, inputs: list[Any], outputs: list[Tensor]) -> None:
             )
     if name not in BROADCASTING:
         _check_ranks(name, [x, outputs[0]][: 1 + (top_rank > 2)], top_rank)
-        _check_faults(name, x, inputs)
+        _check_faults(name, x, inputs, outputs[0])
     elif not all(other.shape == x.shape is not None for other in inputs):
         _check_ranks(name, [*inputs, *outputs], top_rank)
 
@@ -144,10 +146,10 @@ def _check_ranks(name: str, tensors: list[Tensor], top_rank: int) -> None:
             raise Declined(f"the builtin {name} stops at rank {top_rank}, and this is rank {len(tensor.shape or ())}")
 
 
-def _check_faults(name: str, x: Tensor, inputs: list[Any]) -> None:
+def _check_faults(name: str, x: Tensor, inputs: list[Any], output: Tensor) -> None:
     if x.shape is not None and len(x.shape) < _LOWEST_RANKS.get(name, 0):
         raise Declined(f"the builtin {name} starts at rank {_LOWEST_RANKS[name]}, and this is rank {len(x.shape)}")
-    if name in _NEED_ELEMENTS and 0 in (x.shape or ()):
+    if (name in _NEED_ELEMENTS and 0 in (x.shape or ())) or (name in _NEED_RESULTS and 0 in (output.shape or ())):
         raise Declined(f"the builtin {name} mishandles an empty tensor")
     if name == "REVERSE_V2" and inputs[1].shape != (1,):
         raise Declined("the builtin REVERSE_V2 is right for one axis only")

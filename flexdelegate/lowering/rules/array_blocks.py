@@ -82,14 +82,14 @@ def space_and_depth(b: Builder, x: Tensor, *, op: str, block_size: int, data_for
     if data_format == "NCHW":
         x = space_and_depth(b, ranks.transpose(b, x, [0, 2, 3, 1]), op=op, block_size=block_size, data_format="NHWC")
         return ranks.transpose(b, x, [0, 3, 1, 2])
-    # The builtins of these names fail on an empty image under XNNPACK; a transpose of rank 4 does not.
     n, h, w, c = b.shape(x)
     if op == "SpaceToDepth":
         h, w = _share(b, h, block_size), _share(b, w, block_size)
-        middle, run = [block_size, w], ranks.count(b, [c, block_size])
         shape = [n, h, w, ranks.count(b, [c, block_size, block_size])]
     else:
         c = _share(b, c, block_size**2)
-        middle, run = [w, block_size], ranks.count(b, [c, block_size])
         shape = [n, ranks.count(b, [h, block_size]), ranks.count(b, [w, block_size]), c]
-    return _shuffled(b, x, [ranks.count(b, [n, h]), *middle, run], [0, 2, 1, 3], shape)
+    name = "SPACE_TO_DEPTH" if op == "SpaceToDepth" else "DEPTH_TO_SPACE"
+    if 0 in shape:
+        return b.reshape(x, shape)
+    return ranks.carried(b, name, lambda x: b.op(name, x, blockSize=block_size), x)

@@ -65,7 +65,12 @@ def gather_nd(b: Builder, params: Tensor, indices: Tensor, *, bad_indices_policy
 
 def scattered(b: Builder, positions: Tensor, updates: Tensor, count: Size) -> Tensor:
     """`count` rows, each the sum of the rows of `updates` that `positions` send to it."""
-    return b.op("SCATTER_ND", b.expand(positions, 1), updates, b.vector([count, *b.shape(updates)[1:]]))
+    rest = b.shape(updates)[1:]
+    if 0 in (count, *b.shape(updates)):
+        return b.zeros([count, *rest], updates.dtype)
+    # The builtin divides by the number of rows.
+    rows = b.op("SCATTER_ND", b.expand(positions, 1), updates, b.vector([b.calc("MAXIMUM", count, 1), *rest]))
+    return ranks.narrow(b, rows, {0: (0, count)})
 
 
 def overwritten(b: Builder, rows: Tensor, positions: Tensor, updates: Tensor) -> Tensor:

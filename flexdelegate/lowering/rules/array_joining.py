@@ -128,6 +128,7 @@ def reverse_v2(b: Builder, x: Tensor, axis: Tensor) -> Tensor:
 def reverse_sequence(b: Builder, x: Tensor, seq_lengths: Tensor, *, seq_dim: int, batch_dim: int) -> Tensor:
     if seq_dim == batch_dim or not (0 <= seq_dim < b.rank(x) and 0 <= batch_dim < b.rank(x)):
         raise Declined("its axes are invalid")
+    b.prefer_kernel()  # The builtin does not check for a negative length.
     options = {"seqDim": seq_dim, "batchDim": batch_dim}
     return ranks.carried(b, "REVERSE_SEQUENCE", lambda x: b.op("REVERSE_SEQUENCE", x, seq_lengths, **options), x)
 
@@ -153,8 +154,10 @@ def roll(b: Builder, x: Tensor, shift: Tensor, axis: Tensor) -> Tensor:
 
 @rule("Tile")
 def tile(b: Builder, x: Tensor, multiples: Tensor) -> Tensor:
-    counts = b.vector(sizes_of(b, multiples, "the list of multiples", b.rank(x)))
-    return ranks.carried(b, "TILE", lambda x: b.op("TILE", x, counts), x) if b.rank(x) else x
+    counts = sizes_of(b, multiples, "the list of multiples", b.rank(x))
+    if any(type(count) is Tensor for count in counts):
+        b.prefer_kernel()  # The builtin does not check for a negative count.
+    return ranks.carried(b, "TILE", lambda x: b.op("TILE", x, b.vector(counts)), x) if b.rank(x) else x
 
 
 @rule("TileGrad")

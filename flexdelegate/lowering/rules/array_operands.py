@@ -16,6 +16,8 @@ _FAR = 1 << 30
 
 def entries(b: Builder, x: Tensor, what: str, length: int | None = None) -> list[Size]:
     """The elements of a small integer tensor, flat. Huge ones, which stand for an open end, are brought into int32."""
+    if length is not None and not x.is_static:
+        x = b.reshape(x, [length])
     count = math.prod(b.static(size, f"the length of {what}") for size in b.shape(x))
     if length not in (None, count):
         raise Declined(f"{what} has {count} elements, not {length}")

@@ -7,6 +7,7 @@ from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import ranks
 from flexdelegate.lowering.rules.array_operands import entries, known_axis, require_equal, sizes_of
+from flexdelegate.lowering.rules.array_shapes import filled, scalar
 from flexdelegate.lowering.target import Declined
 from flexdelegate.protos.dtypes import DType
 from subgraphs import Tensor, schema
@@ -28,7 +29,11 @@ def _largest(b: Builder, x: Tensor, k: Size) -> tuple[Tensor, Tensor]:
     width = b.shape(x)[-1]
     if is_known(k) and (k < 0 or (is_known(width) and k > width)):
         raise Declined(f"k is {k}, which is out of range")
-    values, positions = b.ops("TOPK_V2", _comparable(b, x), b.size(k), count=2)
+    if 0 in (shape := (*b.shape(x)[:-1], k)):
+        return filled(b, shape, scalar(b, 0, x.dtype)), b.zeros(shape, "int32")
+    # The builtin aborts if k is 0.
+    found = b.ops("TOPK_V2", _comparable(b, x), b.calc("MAXIMUM", k, 1), count=2)
+    values, positions = (ranks.narrow(b, part, {len(shape) - 1: (0, k)}) for part in found)
     return b.cast(values, x.dtype), positions
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import ranks
-from flexdelegate.lowering.rules.array_operands import entries, known_axis, require_equal
+from flexdelegate.lowering.rules.array_operands import entries, known_axis, require_equal, sizes_of
 from flexdelegate.lowering.target import Declined
 from flexdelegate.protos.dtypes import DType
 from subgraphs import Tensor
@@ -85,15 +86,28 @@ def squeeze(b: Builder, x: Tensor, *, squeeze_dims: list[int]) -> Tensor:
     return b.op("SQUEEZE", x, squeezeDims=axes)
 
 
+def broadcast(b: Builder, x: Tensor, sizes: Sequence[Size]) -> Tensor:
+    have = (1,) * (len(sizes) - b.rank(x)) + b.shape(x)
+    require_equal([None if size == 1 else size for size in have], sizes, "the input")
+    if have == tuple(sizes):
+        return b.reshape(x, have)
+    if all(map(is_known, sizes)) and 0 not in sizes and x.dtype != "string":
+        return b.broadcast_to(x, sizes)
+    # BROADCAST_TO crashes tflite-runtime if a size turns out to be zero.
+    if all(size == want or is_known(size) for size, want in zip(have, sizes)):
+        counts = b.vector([want if size == 1 else 1 for size, want in zip(have, sizes)])
+    else:
+        counts = b.op("SELECT_V2", b.op("EQUAL", b.vector(have), 1), b.vector(sizes), 1)
+    tiled = ranks.carried(b, "TILE", lambda x: b.op("TILE", b.reshape(x, have), counts), x)
+    return b.op("RESHAPE", tiled, b.vector(sizes))
+
+
 @rule("BroadcastTo")
 def broadcast_to(b: Builder, x: Tensor, shape: Tensor) -> Tensor:
-    if shape.shape == (0,) and x.shape == ():
-        return x
-    out = b.broadcast_to(x, _as_vector(b, shape))
-    if x.shape is not None and out.shape is not None:
-        tail = out.shape[max(len(out.shape) - len(x.shape), 0) :]
-        require_equal([None if size == 1 else size for size in x.shape], tail, "the input")
-    return out
+    sizes = sizes_of(b, shape, "the shape")
+    if any(type(size) is Tensor for size in sizes):
+        b.prefer_kernel()  # TILE does not check for a negative size.
+    return broadcast(b, x, sizes)
 
 
 def _aligned(b: Builder, s0: Tensor, s1: Tensor) -> list[list[Size]]:

@@ -13,6 +13,7 @@ from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import ranks
 from flexdelegate.lowering.rules.array_indexing import overwritten, scattered
 from flexdelegate.lowering.rules.array_operands import entries, margins_of, require_equal, sizes_of
+from flexdelegate.lowering.rules.array_shapes import broadcast
 from flexdelegate.lowering.target import Declined
 from subgraphs import Tensor
 
@@ -155,7 +156,7 @@ def tensor_strided_slice_update(
     if 0 in b.shape(positions):
         return x
     shape = (1,) * (b.rank(value) - b.rank(positions)) + b.shape(positions)
-    updates = ranks.merged(b, b.broadcast_to(value, shape))
+    updates = ranks.merged(b, broadcast(b, value, shape))
     return b.reshape(overwritten(b, ranks.merged(b, x), ranks.merged(b, positions), updates), b.shape(x))
 
 

@@ -86,6 +86,8 @@ def transpose(b: Builder, x: Tensor, order: Sequence[int]) -> Tensor:
         raise Declined(f"{list(order)} is not a permutation of {len(shape)} axes")
     if list(order) == sorted(order):
         return x
+    if 0 in shape:
+        return b.reshape(x, [shape[axis] for axis in order])
     if len(shape) <= top_rank:
         return carried(b, "TRANSPOSE", lambda x: b.transpose(x, order), x)
     # Axes of size 1 go anywhere, and axes that stay neighbours move as one.
@@ -95,11 +97,8 @@ def transpose(b: Builder, x: Tensor, order: Sequence[int]) -> Tensor:
     starts = sorted(heads)
     view, blocks = merged(b, x, *[wide[start] for start in starts[1:]]), [starts.index(head) for head in heads]
     if len(blocks) > top_rank:
-        # Putting one block in its place is a transpose of rank 4 at most, and lets it merge with those before.
-        place = next(i for i, block in enumerate(blocks) if block != i)
-        step = [*blocks[: place + 1], *sorted(blocks[place + 1 :])]
-        if place == 0:
-            step = [*blocks[:2], *sorted(blocks[2:])]
+        # Bringing two blocks to the front is a transpose of rank 5 at most, after which they move as one.
+        step = [*blocks[:2], *sorted(blocks[2:])]
         view, blocks = transpose(b, view, step), [step.index(block) for block in blocks]
     return b.reshape(transpose(b, view, blocks or [0]), [shape[axis] for axis in order])
 
