@@ -1,0 +1,3 @@
+from flexdelegate.cli import main
+
+main(prog_name="flexdelegate")

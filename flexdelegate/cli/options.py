@@ -1,0 +1,84 @@
+"""The options that several commands share, so that each means the same in all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from flexdelegate.runtimes import RUNTIMES
+
+if TYPE_CHECKING:
+    from flexdelegate.tools.inputs import InputOptions
+    from flexdelegate.tools.models import Runtime
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+POSITIVE = click.IntRange(min=1)
+THRESHOLD = click.FloatRange(min=0)
+
+
+def _named(flag: str, name: str, metavar: str, text: str, convert: Callable[[str], Any] = str) -> Callable[[F], F]:
+    """A repeatable NAME=VALUE option, which arrives as a dict."""
+
+    def parse(context: click.Context, parameter: click.Parameter, items: tuple[str, ...]) -> dict[str, Any]:
+        found = {}
+        for item in items:
+            key, equals, value = item.partition("=")
+            if key in found:
+                raise click.BadParameter(f"{key!r} is given twice")
+            try:
+                if not key or not equals:
+                    raise ValueError
+                found[key] = convert(value)
+            except ValueError:
+                raise click.BadParameter(f"{item!r} is not of the form {metavar}") from None
+        return found
+
+    return click.option(flag, name, metavar=metavar, multiple=True, callback=parse, help=text)
+
+
+def _sizes(text: str) -> tuple[int, ...]:
+    sizes = tuple(int(size) for size in text.split(",")) if text else ()
+    if min(sizes, default=0) < 0:
+        raise ValueError
+    return sizes
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+files = _named("--input", "files", "NAME=FILE", "An input from a .npy file; for a string, also any file's bytes.")
+shapes = _named("--shape", "shapes", "NAME=1,100,8", "The shape of an input.", _sizes)
+seed = click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seeds the generated inputs.")
+fetches = click.option("--fetch", "fetches", multiple=True, metavar="NODE", help="An output of a GraphDef.")
+tensorflow = click.option("--tensorflow", metavar="PYTHON", help="Also run TensorFlow, in this Python.")
+
+_CALL_OPTIONS = [
+    click.option("--signature", metavar="KEY", help="By default serving_default, or the first that touches no file."),
+    files,
+    _named("--value", "values", "NAME=VALUE", "An input in place: text for a string, else JSON."),
+    shapes,
+    click.option("--batch-size", type=POSITIVE, metavar="N", help="The first dimension of generated inputs."),
+    seed,
+    fetches,
+    click.option("--threads", type=POSITIVE, default=1, metavar="N", help="Threads for the runtime; 1 by default."),
+    click.option("--runtime", type=click.Choice(RUNTIMES), help="The stock runtime to run on."),
+    click.option("--no-lower", is_flag=True, help="Delegate every Flex op."),
+    click.option("--allow-files", multiple=True, metavar="DIR", help="A folder that the model may read and write."),
+]
+
+
+def call_options(command: F) -> F:
+    for option in reversed(_CALL_OPTIONS):
+        command = option(command)
+    return command
+
+
+def call_settings(
+    threads: int, runtime: str | None, no_lower: bool, allow_files: tuple[str, ...], **inputs: Any
+) -> tuple[InputOptions, Runtime]:
+    """What `call_options` parsed, as the library takes it."""
+    from flexdelegate.tools.inputs import InputOptions
+    from flexdelegate.tools.models import Runtime
+
+    return InputOptions(**inputs), Runtime(threads, not no_lower, runtime, allow_files)

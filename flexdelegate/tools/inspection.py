@@ -1,0 +1,250 @@
+"""What a model holds, and what becomes of each of its Flex ops."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from flexdelegate import flex_ops
+from flexdelegate.kernels import registry
+from flexdelegate.protos.convert import Function
+from flexdelegate.runtimes import RUNTIMES
+from flexdelegate.tools import Progress, no_progress, one_line
+from flexdelegate.tools.inputs import RUN_ERRORS
+from flexdelegate.tools.models import GraphFile, Interface, Runtime, TfliteFile, dtype_name, type_text
+from flexdelegate.tools.op_coverage import missing_reason, runs_in_sessions
+from subgraphs import Model, Operator, Subgraph
+
+LOWERED, DELEGATED, UNSUPPORTED, KEPT, KERNEL = "lowered", "delegated", "unsupported", "kept", "kernel"
+
+Fates = dict[Operator, tuple[str, str | None]]
+"""Each Flex op's fate, with the reason for any but `lowered`."""
+
+
+@dataclass(frozen=True)
+class OpFate:
+    op: str
+    count: int
+    fate: str
+    """In the Interpreter: lowered, delegated or unsupported. In a GraphDef: kernel or unsupported."""
+    reason: str | None
+    file_fate: str | None = None
+    """In the file that `lower` writes: lowered or kept."""
+    file_reason: str | None = None
+    attributes: dict[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class Part:
+    """A run of ops that share a fate. None is that of builtins."""
+
+    fate: str | None
+    ops: dict[str, int]
+    calls: list[tuple[str, int]]
+    """The role and the index of each subgraph that its ops call."""
+
+
+@dataclass(frozen=True)
+class SubgraphInfo:
+    index: int
+    name: str
+    ops: int
+    flex_ops: int
+    called_by: list[str]
+    parts: list[Part]
+
+
+@dataclass(frozen=True)
+class Inspection:
+    model: str
+    is_graph: bool
+    bytes: int
+    signatures: dict[str, Interface]
+    subgraphs: list[SubgraphInfo]
+    ops: list[OpFate]
+    """The Flex ops of a TFLite model; all the ops of a GraphDef."""
+    verdict: str
+    ok: bool
+    """Whether it can run."""
+
+
+def inspect(model: TfliteFile | GraphFile, *, attributes: bool = False, progress: Progress = no_progress) -> Inspection:
+    """No signature of the model is called."""
+    if isinstance(model, GraphFile):
+        return _inspect_graph(model, attributes)
+    from flexdelegate.lowering.target import Target
+
+    progress("lowering for this process")
+    fates = _interpreter_fates(model.model, Runtime())
+    progress("lowering to a file")
+    kept = _kept(model.model, Target())
+    ops = _grouped(model.model, fates, kept, attributes)
+    progress("loading")
+    failure = _missing(ops) or _load_failure(model)
+    verdict = f"cannot run: {failure}" if failure else _verdict(ops)
+    graphs = _subgraphs(model.model, fates)
+    return Inspection(model.name, False, len(model.content), model.signatures, graphs, ops, verdict, not failure)
+
+
+def flex_fates(model: Model, runtime: Runtime) -> list[OpFate]:
+    """What the Interpreter does with the Flex ops."""
+    return _grouped(model, _interpreter_fates(model, runtime), None, attributes=False)
+
+
+def _kept(model: Model, target: Any) -> dict[Operator, str]:
+    from flexdelegate.lowering.pipeline import rewrite
+
+    has_flex = any(flex_ops.flex_nodes(model))
+    return {op: reason for op, (_, reason) in rewrite(model, target)[1].items()} if has_flex else {}
+
+
+def _interpreter_fates(model: Model, runtime: Runtime) -> Fates:
+    from flexdelegate.engine.state import changing_entries
+    from flexdelegate.lowering.target import Target
+
+    target = Target(runtime.runtime or RUNTIMES[0], trust_shapes=not changing_entries(model))
+    nodes = {op: node.op for _, op, node in flex_ops.flex_nodes(model)}
+    kept = _kept(model, target) if runtime.lower else dict.fromkeys(nodes, "lowering is turned off")
+    fates: Fates = dict.fromkeys(nodes, (LOWERED, None))
+    for op, reason in kept.items():
+        fates[op] = (DELEGATED, reason) if registry.has_kernel(nodes[op]) else (UNSUPPORTED, missing_reason(nodes[op]))
+    return fates
+
+
+def _grouped(model: Model, fates: Fates, kept: Mapping[Operator, str] | None, attributes: bool) -> list[OpFate]:
+    rows: Counter[tuple[Any, ...]] = Counter()
+    for _, op, node in flex_ops.flex_nodes(model):
+        in_file = (None, None) if kept is None else (KEPT if op in kept else LOWERED, kept.get(op))
+        row = (node.op, *fates[op], *in_file, _shown_attributes(node.attrs) if attributes else None)
+        rows[row] += 1
+    return _op_fates(rows)
+
+
+def _op_fates(rows: Counter[tuple[Any, ...]]) -> list[OpFate]:
+    found = [
+        OpFate(op, count, fate, reason, file_fate, file_reason, None if attrs is None else dict(attrs))
+        for (op, fate, reason, file_fate, file_reason, attrs), count in rows.items()
+    ]
+    return sorted(found, key=lambda row: row.op)
+
+
+def _shown_attributes(attrs: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:
+    return tuple((name, _shown(value)) for name, value in sorted(attrs.items()) if not name.startswith("_"))
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_shown, value))}]"
+    if isinstance(value, np.ndarray):
+        return type_text(dtype_name(value), value.shape)
+    if isinstance(value, float):
+        return str(np.float32(value))
+    return value.name if isinstance(value, Function) else repr(value) if isinstance(value, str) else str(value)
+
+
+def _missing(ops: list[OpFate]) -> str | None:
+    names = dict.fromkeys(row.op for row in ops if row.fate == UNSUPPORTED)
+    return f"no kernel for {', '.join(names)}; @flexdelegate.kernel adds one" if names else None
+
+
+def _load_failure(model: TfliteFile) -> str | None:
+    from flexdelegate.interpreter import Interpreter
+
+    ops = [op for graph in model.model.subgraphs for op in graph.ops]
+    try:
+        interpreter = Interpreter(model_content=model.content)
+    except RUN_ERRORS as error:
+        return one_line(error)
+    try:
+        if any(op.custom_options is not None and not op.is_flex for op in ops):
+            interpreter.allocate_tensors()  # Only this shows whether the runtime has a custom op.
+    except RUN_ERRORS as error:
+        if "unresolved custom op" in str(error):  # Other failures may be those of the placeholder shapes.
+            return one_line(error).partition(" See instructions")[0]
+    return None
+
+
+def _verdict(ops: list[OpFate]) -> str:
+    if not ops:
+        return "runs: it has no Flex ops, so a stock runtime needs no help"
+    total, delegated, kept = (
+        sum(row.count for row in ops if wanted in (None, row.fate, row.file_fate)) for wanted in (None, DELEGATED, KEPT)
+    )
+    in_file = f"keeps {kept}" if kept else "leaves none"
+    return f"runs: of {total} Flex ops, {total - delegated} lowered and {delegated} delegated; `lower` {in_file}"
+
+
+def _subgraphs(model: Model, fates: Fates) -> list[SubgraphInfo]:
+    numbers = {graph: number for number, graph in enumerate(model.subgraphs)}
+    by_name = {graph.name: number for graph, number in numbers.items()}
+
+    def calls(op: Operator) -> list[tuple[str, int]]:
+        if op.is_flex:
+            return [(op.name[4:], by_name[name]) for name in flex_ops.node_of(op).functions() if name in by_name]
+        roles = [(key.removesuffix("SubgraphIndex"), x) for key, x in op.options.items() if type(x) is Subgraph]
+        return [(f"{op.name} {role}", numbers[graph]) for role, graph in roles]
+
+    def part(fate: str | None, ops: list[Operator]) -> Part:
+        return Part(fate, Counter(op.name.removeprefix("Flex") for op in ops), [c for op in ops for c in calls(op)])
+
+    parts = [[part(*stage) for stage in _stages(graph.ops, fates)] for graph in model.subgraphs]
+    entries = [(f"signature {key}", numbers[signature.subgraph]) for key, signature in model.signatures.items()]
+    return _infos([graph.name for graph in model.subgraphs], parts, entries or [("the caller", 0)], counts_flex=True)
+
+
+def _stages(ops: list[Operator], fates: Fates) -> list[tuple[str | None, list[Operator]]]:
+    """The fewest runs of builtins and of Flex ops in turn that data allows, which is how a runtime partitions."""
+    depths: dict[Any, int] = {}
+    stages: dict[tuple[int, str | None], list[Operator]] = {}
+    for op in ops:
+        depth = max((depths.get(x, 0) for x in op.inputs), default=0)
+        depth += depth % 2 != op.is_flex
+        depths.update(dict.fromkeys(op.outputs, depth))
+        stages.setdefault((depth, fates[op][0] if op.is_flex else None), []).append(op)
+    return [(fate, run) for (_, fate), run in sorted(stages.items(), key=lambda stage: stage[0][0])]
+
+
+def _infos(
+    names: list[str], parts: list[list[Part]], entries: list[tuple[str, int]], counts_flex: bool
+) -> list[SubgraphInfo]:
+    callers: list[dict[str, None]] = [{} for _ in names]
+    for role, number in entries:
+        callers[number][role] = None
+    for caller, own in enumerate(parts):
+        for role, number in (call for part in own for call in part.calls):
+            callers[number][f"{role} in {caller}"] = None
+    infos = []
+    for number, (name, own) in enumerate(zip(names, parts)):
+        flex = sum(sum(part.ops.values()) for part in own if part.fate and counts_flex)
+        infos.append(SubgraphInfo(number, name, sum(sum(p.ops.values()) for p in own), flex, [*callers[number]], own))
+    return infos
+
+
+def _inspect_graph(model: GraphFile, attributes: bool) -> Inspection:
+    from flexdelegate.eager.graph import FunctionGraph
+    from flexdelegate.eager.graph_io import index
+
+    main = index(model.graph)
+    functions = {function.signature.name: function for function in model.graph.library.function}
+    numbers = {name: number for number, name in enumerate(functions, 1)}
+    rows: Counter[tuple[Any, ...]] = Counter()
+    parts = []
+    for graph in [main, *(FunctionGraph(function, main.library) for function in functions.values())]:
+        groups: dict[str | None, Part] = {}
+        for name, node in graph.nodes.items():
+            op = "call" if node.op in functions else node.op
+            fate, reason = (KERNEL, None) if op == "call" or runs_in_sessions(op) else (UNSUPPORTED, missing_reason(op))
+            rows[op, fate, reason, None, None, _shown_attributes(graph.attrs(name)) if attributes else None] += 1
+            part = groups.setdefault(fate, Part(None if fate == KERNEL else fate, Counter(), []))
+            part.ops[op] += 1
+            part.calls.extend((op, numbers[callee]) for callee in graph.callees(name))
+        parts.append(list(groups.values()))
+    ops, needed = _op_fates(rows), {node.op for node in model.needed_nodes}
+    failure = _missing([row for row in ops if row.op in needed])
+    verdict = f"cannot run: {failure}" if failure else "runs: every op that its outputs need has a kernel"
+    graphs = _infos(["graph", *functions], parts, [("the caller", 0)], counts_flex=False)
+    return Inspection(model.name, True, len(model.content), model.signatures, graphs, ops, verdict, not failure)

@@ -1,0 +1,71 @@
+"""Running a model once."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from flexdelegate.sources import Source
+from flexdelegate.tools import Progress, no_progress
+from flexdelegate.tools.inputs import InputOptions, Inputs
+from flexdelegate.tools.inspection import OpFate, flex_fates
+from flexdelegate.tools.models import Arrays, Runtime, TfliteFile, dtype_name, load
+from flexdelegate.tools.recordings import Recorded, write_recording
+
+DEMO = os.path.join(os.path.dirname(os.path.dirname(__file__)), "demo_lstm.tflite")
+
+_VALUES_SHOWN = 6
+_BYTES_SHOWN = 60
+
+
+@dataclass(frozen=True)
+class Preview:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    first_values: list[Any]
+
+
+@dataclass(frozen=True)
+class Run:
+    model: str
+    signature: str
+    inputs: list[Preview]
+    generated: list[str]
+    outputs: list[Preview]
+    flex_ops: list[OpFate]
+
+
+def run(
+    source: Source = DEMO,
+    options: InputOptions | None = None,
+    runtime: Runtime | None = None,
+    *,
+    output: str | os.PathLike[str] | None = None,
+    progress: Progress = no_progress,
+) -> Run:
+    """`output` gets all the outputs, and the inputs, as a .npz that `verify` can compare with."""
+    options, runtime = options or InputOptions(), runtime or Runtime()
+    progress("running the model")
+    model = load(source, options.fetches)
+    maker = Inputs(model, options)
+    _, inputs, outputs = maker.first_call(runtime)
+    if output is not None:
+        write_recording(output, Recorded(maker.signature, inputs, outputs))
+    fates = flex_fates(model.model, runtime) if isinstance(model, TfliteFile) else []
+    generated = [spec.name for spec in maker.generated]
+    return Run(model.name, maker.signature, _previews(inputs), generated, _previews(outputs), fates)
+
+
+def _previews(arrays: Arrays) -> list[Preview]:
+    return [Preview(name, dtype_name(x), x.shape, _first_values(x)) for name, x in arrays.items()]
+
+
+def _first_values(array: np.ndarray) -> list[Any]:
+    values = array.flat[:_VALUES_SHOWN].tolist()
+    if not array.dtype.hasobject:
+        return values
+    return [x[:_BYTES_SHOWN].decode(errors="backslashreplace") + "..." * (len(x) > _BYTES_SHOWN) for x in values]
