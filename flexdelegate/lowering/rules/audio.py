@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from flexdelegate import limits
 from flexdelegate.kernels.audio import spectra
 from flexdelegate.kernels.values import Array
-from flexdelegate.lowering.builder import Builder
+from flexdelegate.lowering.builder import Builder, Size
+from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.target import Declined
 from subgraphs import Tensor, schema
+
+_MAX_RATE = 2**31 - 1
 
 
 @rule("AudioSpectrogram")
@@ -41,6 +46,21 @@ def _times(b: Builder, x: Tensor, matrix: Array) -> Tensor:
     return b.op("FULLY_CONNECTED", x, np.ascontiguousarray(matrix.T, np.float32), None, keepNumDims=True)
 
 
+def _mel_filters(b: Builder, bins: int, rate: Size, bands: int, lower: float, upper: float) -> Tensor:
+    """`spectra.mel_filters` at run time, for all bins. Which of them count is settled exactly, by comparing rates."""
+    share = np.arange(bins)[:, None] / (2 * (bins - 1))
+    with np.errstate(divide="ignore"):
+        least = np.where(share > 0, np.floor(lower / (share - share[1] / 2)), _MAX_RATE)
+        most = np.ceil(upper / share)
+    above, below = (b.constant(x.clip(0, _MAX_RATE), "int32") for x in (least, most))
+    counts = b.op("LOGICAL_AND", b.op("GREATER", rate, above), b.op("LESS", rate, below))
+    ratios = b.op("MUL", b.cast(b.vector([rate]), "float32"), share / (700 + lower))
+    mels = b.op("LOG", b.op("ADD", ratios, 700 / (700 + lower)))
+    places = b.op("MUL", mels, (bands + 1) / math.log((700 + upper) / (700 + lower)))
+    weights = b.op("RELU", b.op("SUB", 1.0, b.op("ABS", b.op("SUB", places, np.arange(1, bands + 1)))))
+    return b.op("MUL", weights, b.cast(counts, "float32"))
+
+
 @rule("Mfcc")
 def mfcc(
     b: Builder,
@@ -54,16 +74,20 @@ def mfcc(
 ) -> Tensor:
     b.prefer_kernel()
     channels, frames, bins = b.shape(spectrogram)
-    bins, rate = b.static(bins, "the number of bins"), b.known(sample_rate, "sample_rate").item()
-    cosines = spectra.dct_matrix(filterbank_channel_count, dct_coefficient_count)
-    bank = spectra.mel_filters(bins, rate, filterbank_channel_count, lower_frequency_limit, upper_frequency_limit)
-    if bank is None or 0 in (channels, frames):
+    bins, bands = b.static(bins, "the number of bins"), filterbank_channel_count
+    cosines = spectra.dct_matrix(bands, dct_coefficient_count)
+    lower, upper, rate = lower_frequency_limit, upper_frequency_limit, b.size(sample_rate)
+    # For a rate that is not known, this only checks the attributes.
+    bank = spectra.mel_filters(bins, rate if is_known(rate) else 1, bands, lower, upper)
+    if 0 in (channels, frames) or (is_known(rate) and bank is None):
         return b.zeros([channels, frames, dct_coefficient_count], "float32")
-    used, filters = bank
-    if not len(filters):
-        raise Declined("no bin lies between its frequency limits")
-    energies = _times(b, b.op("SQRT", b.narrow(spectrogram, 2, used.start, len(filters))), filters)
-    return _times(b, b.op("LOG", b.op("MAXIMUM", energies, spectra.MEL_FLOOR)), cosines)
+    if is_known(rate) and bank and len(bank[1]):
+        energies = _times(b, b.op("SQRT", b.narrow(spectrogram, 2, bank[0].start, len(bank[1]))), bank[1])
+    else:
+        energies = b.op("BATCH_MATMUL", b.op("SQRT", spectrogram), _mel_filters(b, bins, rate, bands, lower, upper))
+    coefficients = _times(b, b.op("LOG", b.op("MAXIMUM", energies, spectra.MEL_FLOOR)), cosines)
+    reaches_upper = b.op("GREATER", rate, min(int(2 * upper * (bins - 1) / bins), _MAX_RATE))
+    return b.op("MUL", coefficients, b.cast(reaches_upper, "float32"))
 
 
 @rule("CTCGreedyDecoder")

@@ -38,16 +38,21 @@ def joined(b: Builder, real: Tensor, imag: Tensor) -> Tensor:
     """The complex64 tensor with these parts, which have one shape."""
     if b.value(real) is not None and b.value(imag) is not None:
         return b.constant(np.stack([b.value(real), b.value(imag)], -1).view(np.complex64)[..., 0])
-    return _shaped_like(b, real, "BITCAST", [b.op("PACK", real, imag, valuesCount=2, axis=-1)], "complex64")
+    return _shaped_like(b, real, "BITCAST", [b.stack([real, imag], -1)], "complex64")
+
+
+def conjugated(b: Builder, real: Tensor, imag: Tensor) -> Tensor:
+    """Angle can tell 0 from -0. XNNPACK's NEG does not make -0, and a MUL may be folded into weights."""
+    return joined(b, real, b.op("DIV", imag, -1.0))
 
 
 def _packed_parts(b: Builder, z: Tensor) -> Parts | None:
     """The parts that `joined` was given."""
     bitcast = b.producer(z, "BITCAST") if z.dtype == "complex64" else None
-    pack = bitcast and b.producer(bitcast.inputs[0], "PACK")
-    if not pack or pack.options["axis"] != -1 or [x.dtype for x in pack.inputs] != ["float32"] * 2:
+    pair = bitcast and b.producer(bitcast.inputs[0], "CONCATENATION")
+    if not pair or pair.options["axis"] != -1 or [x.dtype for x in pair.inputs] != ["float32"] * 2:
         return None
-    return pack.inputs[0], pack.inputs[1]
+    return b.squeeze(pair.inputs[0], -1), b.squeeze(pair.inputs[1], -1)
 
 
 def _known_parts(b: Builder, z: Tensor) -> Parts | None:
@@ -185,8 +190,7 @@ def angle(b: Builder, z: Tensor) -> Tensor:
 
 @rule("Conj")
 def conjugate(b: Builder, z: Tensor) -> Tensor:
-    real, imag = _operands(b, z)[0]
-    return joined(b, real, b.op("NEG", imag))
+    return conjugated(b, *_operands(b, z)[0])
 
 
 @rule("Exp", takes=_LAST)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,9 @@ from subgraphs import Tensor, schema
 _FLOAT32 = np.finfo(np.float32)
 _TINY, _LOWEST = float(_FLOAT32.tiny), float(_FLOAT32.min)
 _FAR = 1e30
+
+Effect = Callable[[Builder, Tensor], tuple[Tensor, Tensor]]
+"""For the index of a chosen box: the factor for each score, and which boxes go."""
 
 
 def _require_within(b: Builder, x: Tensor, name: str, low: float, high: float = math.inf) -> None:
@@ -87,45 +91,55 @@ def _hard(b: Builder, boxes: Tensor, scores: Tensor, slots: Size, overlap: Tenso
     return [b.gather(order, chosen), b.gather(best, chosen), count]
 
 
-def _one_at_a_time(
-    b: Builder, scores: Tensor, slots: Size, threshold: Tensor, lowered: Callable[[Builder, Tensor, Tensor], Tensor]
-) -> list[Tensor]:
-    """Like `_hard`, as a loop. `lowered(b, scores, index)` gives the scores once the box at the index is chosen."""
-    numbers, places = b.arange(b.shape(scores)[0]), b.arange(slots)
+def _one_at_a_time(b: Builder, scores: Tensor, slots: Size, threshold: Tensor, effect: Effect) -> list[Tensor]:
+    """Like `_hard`, as a loop. As in TensorFlow, the decay of a negative score is owed until its turn comes."""
+    numbers, places, deferred = b.arange(b.shape(scores)[0]), b.arange(slots), b.op("LESS", scores, 0.0)
 
-    def remain(b: Builder, current: Tensor, *chosen: Tensor) -> Tensor:
+    def remain(b: Builder, current: Tensor, *others: Tensor) -> Tensor:
         eligible = b.reduce("REDUCE_ANY", b.op("GREATER", current, threshold), [0])
-        return b.op("LOGICAL_AND", b.op("LESS", chosen[2], slots), eligible)
+        return b.op("LOGICAL_AND", b.op("LESS", others[-1], slots), eligible)
 
-    def choose(b: Builder, current: Tensor, indices: Tensor, final: Tensor, count: Tensor) -> list[Tensor]:
-        eligible = b.op("GREATER", current, threshold)
-        current = b.op("SELECT_V2", eligible, current, -math.inf)
-        best, here = b.op("ARG_MAX", current, 0, outputType=schema.TYPE_NUMBERS["int32"]), b.op("EQUAL", places, count)
-        others = b.op("LOGICAL_AND", eligible, b.op("NOT_EQUAL", numbers, best))
+    def choose(
+        b: Builder, current: Tensor, owed: Tensor, indices: Tensor, final: Tensor, count: Tensor
+    ) -> list[Tensor]:
+        select, eligible = partial(b.op, "SELECT_V2"), b.op("GREATER", current, threshold)
+        current = select(eligible, current, -math.inf)
+        best = b.op("ARG_MAX", current, 0, outputType=schema.TYPE_NUMBERS["int32"])
+        score, debt = b.gather(current, best), b.gather(owed, best)
+        is_best, here = b.op("EQUAL", numbers, best), b.op("EQUAL", places, count)
+        is_chosen = b.op("EQUAL", debt, 1.0)
+        decay, removed = effect(b, best)
+        decay = select(is_chosen, decay, 1.0)
+        removed = b.op("LOGICAL_AND", is_chosen, b.op("LOGICAL_OR", removed, is_best))
+        current = select(eligible, b.op("MUL", current, select(is_best, debt, select(deferred, 1.0, decay))), -math.inf)
         return [
-            b.op("SELECT_V2", others, lowered(b, current, best), -math.inf),
-            b.op("SELECT_V2", here, best, indices),
-            b.op("SELECT_V2", here, b.gather(current, best), final),
-            b.op("ADD", count, 1),
+            select(removed, -math.inf, current),
+            select(is_best, 1.0, b.op("MUL", owed, select(deferred, decay, 1.0))),
+            select(here, best, indices),
+            select(here, score, final),
+            b.op("ADD", count, b.cast(is_chosen, "int32")),
         ]
 
-    start = [scores, b.zeros([slots], "int32"), b.zeros([slots], "float32"), b.constant(0)]
-    return b.while_loop(remain, choose, start, "suppress")[1:]
+    results = [b.zeros([slots], "int32"), b.zeros([slots], "float32"), b.constant(0)]
+    return b.while_loop(remain, choose, [scores, b.fill(b.shape(scores), 1.0, "float32"), *results], "suppress")[2:]
 
 
-def _soft(b: Builder, boxes: Tensor, scores: Tensor, slots: Size, sigma: float, threshold: Tensor) -> list[Tensor]:
+def _soft(b: Builder, boxes: Tensor, overlap: Tensor, sigma: Tensor) -> Effect:
+    """Decay by overlap, or plain suppression if sigma is 0."""
     first, second = b.ops("SPLIT", 1, boxes, count=2, numSplits=2)
     low, high = b.op("MINIMUM", first, second), b.op("MAXIMUM", first, second)
-    areas = b.reduce("REDUCE_PROD", b.op("SUB", high, low), [1])
+    areas, is_soft = b.reduce("REDUCE_PROD", b.op("SUB", high, low), [1]), b.op("GREATER", sigma, 0.0)
+    rate = b.op("SELECT_V2", is_soft, b.op("DIV", -0.5, b.op("MAXIMUM", sigma, _TINY)), 0.0)
+    most = b.op("SELECT_V2", is_soft, _FAR, overlap)
 
-    def decayed(b: Builder, current: Tensor, best: Tensor) -> Tensor:
+    def effect(b: Builder, best: Tensor) -> tuple[Tensor, Tensor]:
         sides = b.op("SUB", b.op("MINIMUM", high, b.gather(high, best)), b.op("MAXIMUM", low, b.gather(low, best)))
         shared = b.reduce("REDUCE_PROD", b.op("RELU", sides), [1])
         union = b.op("SUB", b.op("ADD", areas, b.gather(areas, best)), shared)
-        overlap = b.op("DIV", shared, b.op("MAXIMUM", union, _TINY))
-        return b.op("MUL", current, b.op("EXP", b.op("MUL", b.op("SQUARE", overlap), -0.5 / sigma)))
+        iou = b.op("SELECT_V2", b.op("GREATER", shared, 0.0), b.op("DIV", shared, b.op("MAXIMUM", union, _TINY)), 0.0)
+        return b.op("EXP", b.op("MUL", b.op("SQUARE", iou), rate)), b.op("GREATER", iou, most)
 
-    return _one_at_a_time(b, scores, slots, threshold, decayed)
+    return effect
 
 
 @rule("NonMaxSuppressionV5")
@@ -143,12 +157,10 @@ def non_max_suppression_v5(
     b.prefer_kernel()
     boxes, scores, slots = _candidates(b, boxes, scores, limit)
     _require_within(b, soft_nms_sigma, "soft_nms_sigma", 0)
-    if sigma := float(b.known(soft_nms_sigma, "soft_nms_sigma")):
-        if not b.known(threshold, "score_threshold") >= 0:
-            raise Declined("decay would raise negative scores; a score_threshold of 0 or more would rule them out")
-        *chosen, count = _soft(b, boxes, scores, slots, sigma, threshold)
-    else:
+    if b.value(soft_nms_sigma) == 0:
         *chosen, count = _hard(b, boxes, scores, slots, overlap, threshold)
+    else:
+        *chosen, count = _one_at_a_time(b, scores, slots, threshold, _soft(b, boxes, overlap, soft_nms_sigma))
     count = b.op("MINIMUM", count, limit)
     return [*[_trimmed(b, values, count, limit, pad_to_max_output_size) for values in chosen], count]
 
@@ -177,8 +189,8 @@ def non_max_suppression_with_overlaps(
     overlaps = _never_empty(b, overlaps, [1], 0.0, b.shape(scores)[0])
     overlaps, scores, slots = _candidates(b, overlaps, scores, limit)
 
-    def suppressed(b: Builder, current: Tensor, best: Tensor) -> Tensor:
-        return b.op("SELECT_V2", b.op("GREATER", b.gather(overlaps, best, 1), overlap), -math.inf, current)
+    def suppressed(b: Builder, best: Tensor) -> tuple[Tensor, Tensor]:
+        return b.constant(1.0), b.op("GREATER", b.gather(overlaps, best, 1), overlap)
 
     indices, _, count = _one_at_a_time(b, scores, slots, threshold, suppressed)
     return b.narrow(indices, 0, 0, b.op("MINIMUM", count, limit))

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from flexdelegate.kernels.values import Array
-from flexdelegate.lowering.builder import Builder
+from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.emitter import simplifies
 from flexdelegate.lowering.registry import rule
-from flexdelegate.lowering.rules.complex import joined, parts
+from flexdelegate.lowering.rules.complex import conjugated, joined, parts
 from flexdelegate.lowering.target import Declined
 from subgraphs import Operator, Tensor
 
@@ -70,10 +70,17 @@ def _dft(b: Builder, rows: Tensor, length: int, sign: int, gains: Array, count: 
     return [b.narrow(b.reshape(part, [-1, groups * radix]), 1, 0, count) for part in ordered]
 
 
+def _sizes(b: Builder, x: Tensor) -> Tensor:
+    """The shape of a tensor of unknown rank, as a tensor that is known to be a vector."""
+    return b.op("RESHAPE", b.shape_vector(x), [-1])
+
+
 def _as_rows(b: Builder, x: Tensor, size: int) -> Tensor:
     """[rows, 1, size], from the start of the last axis."""
-    last = b.gather(b.shape_vector(x), b.op("SUB", b.op("RANK", x), 1)) if x.shape is None else x.shape[-1]
-    if x.shape is not None and (0 in x.shape or (is_known(last) and last < size)):
+    last: Size = (
+        x.shape[-1] if x.shape is not None else b.op("STRIDED_SLICE", _sizes(b, x), [-1], [0], [1], shrinkAxisMask=1)
+    )
+    if 0 in (x.shape or ()) or (is_known(last) and last < size):
         raise Declined(f"its input is empty, or shorter than the {size} that are needed")
     return b.narrow(b.reshape(x, [-1, 1, last]), 2, 0, size)
 
@@ -82,7 +89,7 @@ def _from_rows(b: Builder, rows: Tensor, like: Tensor) -> Tensor:
     count = b.shape(rows)[1]
     if like.shape is not None:
         return b.reshape(rows, [*like.shape[:-1], count])
-    leading = b.op("STRIDED_SLICE", b.shape_vector(like), [0], [-1], [1])
+    leading = b.op("STRIDED_SLICE", _sizes(b, like), [0], [-1], [1])
     return b.reshape(rows, b.concat([leading, b.constant([count])], 0))
 
 
@@ -156,6 +163,5 @@ def faster_than_the_builtin(b: Builder, op: Operator) -> Tensor | None:
     x, (height, length) = op.inputs[0], _checked(b.known(op.inputs[1], "fft_length").tolist(), 2)
     if height != 1 or b.shape(x)[-2:] != (1, length) or x.dtype != "float32" or length.bit_count() != 1:
         return None
-    # Like the builtin, this negates the imaginary parts last. Those that are zero are -0, which Angle can tell.
-    real, imag = real_spectrum(b, x, length, sign=INVERSE)
-    return joined(b, real, b.op("NEG", imag))
+    # Like the builtin, this negates the imaginary parts last, so that those that are zero are -0.
+    return conjugated(b, *real_spectrum(b, x, length, sign=INVERSE))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from flexdelegate.lowering.builder import Builder, Size
+from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules.image_resize import as_float, pair_of_sizes
 from flexdelegate.lowering.target import Declined
@@ -20,14 +21,15 @@ class _Axis(NamedTuple):
     inside: Tensor
 
 
-def _axis(b: Builder, start: Tensor, stop: Tensor, size: Size, count: int, nearest: bool) -> _Axis:
+def _axis(b: Builder, start: Tensor, stop: Tensor, size: Size, count: Size, nearest: bool) -> _Axis:
     # The order of the arithmetic is TensorFlow's: the last bit decides whether a position on the edge is inside.
     last = as_float(b, b.calc("SUB", size, 1))
-    if count > 1:
-        step = b.op("DIV", b.op("MUL", b.op("SUB", stop, start), last), float(count - 1))
-        sources = b.op("ADD", b.op("MUL", start, last), b.op("MUL", b.cast(b.arange(count), "float32"), step))
-    else:
-        sources = b.op("MUL", b.op("MUL", b.op("ADD", start, stop), 0.5), last)
+    gaps = b.calc("SUB", count, 1)
+    step = b.op("DIV", b.op("MUL", b.op("SUB", stop, start), last), as_float(b, b.calc("MAXIMUM", gaps, 1)))
+    sources = b.op("ADD", b.op("MUL", start, last), b.op("MUL", b.cast(b.arange(count), "float32"), step))
+    if not is_known(gaps) or not gaps:
+        middle = b.op("MUL", b.op("MUL", b.op("ADD", start, stop), 0.5), last)
+        sources = b.op("SELECT_V2", b.op("EQUAL", gaps, 0), middle, sources)
     inside = b.op("LOGICAL_AND", b.op("GREATER_EQUAL", sources, 0.0), b.op("LESS_EQUAL", sources, last))
     sources = b.op("SELECT_V2", inside, sources, 0.0)
     below = b.op("FLOOR", sources)
@@ -58,7 +60,7 @@ def crop_and_resize(
 ) -> Tensor:
     b.prefer_kernel()
     _, height, width, channels = b.shape(image)
-    crop = [b.static(size, "crop_size") for size in pair_of_sizes(b, crop_size)]
+    crop = pair_of_sizes(b, crop_size)
     if method not in ("bilinear", "nearest") or 0 in b.shape(image) or (b.rank(boxes), b.rank(box_ind)) != (2, 1):
         raise Declined("its image is empty, or its method or its boxes are invalid")
     top, left, bottom, right = b.ops("SPLIT", 1, b.reshape(boxes, [-1, 4]), count=4, numSplits=4)
@@ -70,9 +72,9 @@ def crop_and_resize(
     def line(row: Tensor) -> Tensor:
         start = b.expand(b.op("MUL", b.op("ADD", first_row, row), b.size(width)), 2)
         values = [b.gather(pixels, b.op("ADD", start, b.expand(column, 1))) for column in columns.neighbours]
-        return _blended(b, values, b.reshape(columns.fraction, [-1, 1, crop[1], 1]))
+        return _blended(b, values, b.expand(b.expand(columns.fraction, 1), 3))
 
-    crops = _blended(b, [line(row) for row in rows.neighbours], b.reshape(rows.fraction, [-1, crop[0], 1, 1]))
+    crops = _blended(b, [line(row) for row in rows.neighbours], b.expand(b.expand(rows.fraction, 2), 3))
     inside = b.expand(b.op("LOGICAL_AND", b.expand(rows.inside, 2), b.expand(columns.inside, 1)), 3)
     if extrapolation_value == 0:  # A broadcasting SELECT_V2 is many times slower.
         return b.op("MUL", crops, b.cast(inside, "float32"))
