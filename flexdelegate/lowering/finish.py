@@ -145,4 +145,7 @@ def restore_interface(old: Subgraph, new: Subgraph, fixed: bool) -> None:
     for was, tensor in reversed(twins.items()):
         tensor.name, tensor.index, tensor.quantization = was.name, was.index, was.quantization
         if not fixed or tensor.shape is None:
-            tensor.shape, tensor.placeholder_shape = was.shape, was.placeholder_shape
+            # XNNPACK judges an op by its stored shapes, and fails later if the real one is past its limits.
+            is_awkward = was.shape is None and (len(tensor.shape or ()) > 6 or 0 in (tensor.shape or ()))
+            start = tensor.initial_shape if is_awkward else was.placeholder_shape
+            tensor.shape, tensor.placeholder_shape = was.shape, start
