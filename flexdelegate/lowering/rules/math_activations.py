@@ -4,10 +4,20 @@ from __future__ import annotations
 
 from flexdelegate.kernels.math.activations import _SELU_SCALE, _SELU_SCALE_ALPHA
 from flexdelegate.lowering.builder import Builder
+from flexdelegate.lowering.builtin_limits import LIMITS
 from flexdelegate.lowering.dims import broadcast, firmest
 from flexdelegate.lowering.registry import rule
-from flexdelegate.lowering.rules.math_special import log1p_of_positive
-from flexdelegate.lowering.rules.math_terms import Term, builtin, checked, evaluate, formula_rules, widened
+from flexdelegate.lowering.rules import ranks
+from flexdelegate.lowering.rules.math_special import twice_atanh
+from flexdelegate.lowering.rules.math_terms import (
+    Term,
+    builtin,
+    checked,
+    evaluate,
+    evaluate_unclamped,
+    formula_rules,
+    widened,
+)
 from flexdelegate.lowering.target import Declined
 from subgraphs import Tensor
 
@@ -15,6 +25,12 @@ from subgraphs import Tensor
 def _step(x: Term) -> Term:
     """1 above zero and 0 elsewhere, in ops that XNNPACK takes."""
     return x.op("RELU").op("MINIMUM", 1).op("CEIL") if x.is_float else (x > 0).cast(x.tensor.dtype)
+
+
+def _softplus(x: Term) -> Term:
+    """log(1 + exp(-|x|)) goes through LOGISTIC, because XNNPACK's EXP and RELU would both lose a NaN."""
+    chance = (-abs(x)).op("LOGISTIC")
+    return x.op("RELU") + twice_atanh(chance / (2 - chance))
 
 
 def _relu6_grad(dy: Term, x: Term) -> Term:
@@ -27,6 +43,8 @@ def _along_rows(name: str, logits: Term) -> Term:
         raise Declined("the logits are a scalar")
     if 0 in shape:
         return logits
+    if len(shape) > LIMITS[name].top_rank:
+        return _along_rows(name, Term(logits.b, ranks.merged(logits.b, logits.tensor, len(shape) - 1))).reshape(*shape)
     return logits.op(name, beta=1.0) if name == "SOFTMAX" else logits.op(name)
 
 
@@ -46,7 +64,7 @@ formula_rules(
         "Elu": builtin("ELU"),
         "Selu": lambda x: x.op("ELU").op("LEAKY_RELU", alpha=_SELU_SCALE_ALPHA / _SELU_SCALE) * _SELU_SCALE,
         "Sigmoid": builtin("LOGISTIC"),
-        "Softplus": lambda x: x.op("RELU") + log1p_of_positive((-abs(x)).op("EXP")),
+        "Softplus": _softplus,
         "Softsign": lambda x: x / (abs(x) + 1),
         "Softmax": lambda x: _along_rows("SOFTMAX", x),
         "LogSoftmax": _log_softmax,
@@ -77,7 +95,7 @@ def leaky_relu(b: Builder, x: Tensor, *, alpha: float) -> Tensor:
 
 @rule("LeakyReluGrad")
 def leaky_relu_grad(b: Builder, dy: Tensor, x: Tensor, *, alpha: float) -> Tensor:
-    return evaluate(b, lambda dy, x: dy * (_step(x) + (1 - _step(x)) * alpha), dy, x)
+    return evaluate_unclamped(b, lambda dy, x: dy * (_step(x) + (1 - _step(x)) * alpha), dy, x)
 
 
 def _cross_entropy(logits: Term, labels: Term, dtype: str, is_one_hot: bool = False) -> list[Tensor]:

@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from flexdelegate.lowering.builder import Builder
-from flexdelegate.lowering.builtin_limits import supports
 from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.registry import rule
-from flexdelegate.lowering.rules.math_terms import Formula, Term, builtin, elementwise, evaluate, formula_rules
+from flexdelegate.lowering.rules import ranks
+from flexdelegate.lowering.rules.math_terms import (
+    Formula,
+    Term,
+    builtin,
+    checked,
+    elementwise,
+    evaluate,
+    evaluate_unclamped,
+    formula_rules,
+    require_dtype,
+)
 from flexdelegate.lowering.target import Declined
 from flexdelegate.protos.dtypes import DType
 from subgraphs import Tensor
@@ -27,25 +37,55 @@ def _square(x: Term) -> Term:
     return x.op("SQUARE") if x.is_float else x * x
 
 
+def _rsqrt(x: Term) -> Term:
+    """XNNPACK's RSQRT can give NaN at zero."""
+    return 1 / x.op("SQRT") if x.b.target.in_process else x.op("RSQRT")
+
+
+def _is_finite(x: Term) -> Term:
+    return abs(x) <= _LARGEST
+
+
 def _sign(x: Term) -> Term:
     if not x.is_float:
         return x.op("MINIMUM", 1).op("MAXIMUM", -1)
     return x.equals(x).choose(x.op("SIGN"), x)  # The builtin turns NaN into 0.
 
 
+def _rounds_away(x: Term, y: Term) -> Term:
+    """Where the integer quotient is negative and not whole, so that flooring and truncating it differ."""
+    return x.op("FLOOR_MOD", y).op("NOT_EQUAL", 0) & (x < 0).op("NOT_EQUAL", y < 0)
+
+
+def _truncate_mod(x: Term, y: Term) -> Term:
+    if x.is_float:  # The floored remainder has the sign of the divisor.
+        return x.op("FLOOR_MOD", (x < 0).choose(-abs(y), abs(y)))
+    return x.op("FLOOR_MOD", y) - _rounds_away(x, y).choose(y, 0)
+
+
+def _divide(x: Term, y: Term) -> Term:
+    """No builtin divides int64, so float32 estimates are refined, some 20 bits at a time, until nothing is left."""
+    if x.tensor.dtype != "int64":
+        return x / y
+    x.b.prefer_kernel()
+    multiple, divisor = x - _truncate_mod(x, y), y.cast("float32")
+    # The first estimate errs toward zero, so that int64 can hold it.
+    quotient = (multiple.cast("float32") / divisor * (1 - 2**-20)).cast("int64")
+    for _ in range(3):
+        quotient += ((multiple - quotient * y).cast("float32") / divisor).op("ROUND").cast("int64")
+    return quotient
+
+
 def _truncate_div(x: Term, y: Term) -> Term:
-    quotient = x / y
+    quotient = _divide(x, y)
     return (quotient < 0).choose(quotient.op("CEIL"), quotient.op("FLOOR")) if x.is_float else quotient
 
 
 def _floor_div(x: Term, y: Term) -> Term:
+    if x.tensor.dtype == "int64":
+        return _divide(x, y) - _rounds_away(x, y).cast("int64")
     # FLOOR_DIV divides floats in double precision, so that 1 // 0.1 is 9 where TensorFlow has 10.
     return (x / y).op("FLOOR") if x.is_float else x.op("FLOOR_DIV", y)
-
-
-def _truncate_mod(x: Term, y: Term) -> Term:
-    # The floored remainder has the sign of the divisor, so a divisor with the dividend's sign truncates.
-    return x.op("FLOOR_MOD", (x < 0).choose(-abs(y), abs(y)))
 
 
 def _power(x: Term, y: Term) -> Term:
@@ -70,8 +110,7 @@ formula_rules(
         "Round Rint": _rounding("ROUND"),
         "Reciprocal Inv": lambda x: 1 / x,
         "Sqrt": builtin("SQRT"),
-        "Rsqrt": builtin("RSQRT"),
-        "Exp": builtin("EXP"),
+        "Rsqrt": _rsqrt,
         "Log": builtin("LOG"),
         "Sin": builtin("SIN"),
         "Cos": builtin("COS"),
@@ -79,7 +118,7 @@ formula_rules(
         "Add AddV2": builtin("ADD"),
         "Sub": builtin("SUB"),
         "Mul": builtin("MUL"),
-        "Div RealDiv": builtin("DIV"),
+        "Div RealDiv": _divide,
         "FloorDiv": _floor_div,
         "Maximum": builtin("MAXIMUM"),
         "Minimum": builtin("MINIMUM"),
@@ -98,10 +137,11 @@ formula_rules(
 )
 formula_rules(
     {
+        "Exp": builtin("EXP"),  # XNNPACK turns NaN into 0.
         "Sign": _sign,
         "IsNan": lambda x: x.op("NOT_EQUAL", x),
         "IsInf": lambda x: abs(x) > _LARGEST,
-        "IsFinite": lambda x: abs(x) <= _LARGEST,
+        "IsFinite": _is_finite,
         "TruncateDiv": _truncate_div,
         "FloorMod": builtin("FLOOR_MOD"),
         "Mod TruncateMod": _truncate_mod,
@@ -159,16 +199,19 @@ def equality(b: Builder, x: Tensor, y: Tensor, *, op: str, incompatible_shape_er
 @rule("ApproximateEqual")
 def approximate_equality(b: Builder, x: Tensor, y: Tensor, *, tolerance: float) -> Tensor:
     b.prefer_kernel()
-    if x.dtype != "float32":
-        raise Declined(f"builtins do not compute in {x.dtype}")
+    require_dtype(x, "float32")
     return (abs(Term(b, x) - y) <= tolerance).tensor
+
+
+@rule("CheckNumerics", "CheckNumericsV2", ignores=("message",))
+def check_numerics(b: Builder, x: Tensor) -> Tensor:
+    b.prefer_kernel()
+    return evaluate(b, lambda x: checked(x, _is_finite(x).op("LOGICAL_NOT")), x)
 
 
 @rule("SelectV2")
 def select_broadcasting(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    if supports("SELECT_V2", x.dtype):
-        return elementwise(b, "SELECT_V2", condition, x, y)
-    return evaluate(b, Term(b, condition).choose, x, y)
+    return ranks.carried(b, "SELECT_V2", partial(elementwise, b, "SELECT_V2", condition), x, y)
 
 
 @rule("Select")
@@ -183,7 +226,7 @@ def select(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 @rule("AccumulateNV2", ignores=("shape",))
 def add_n(b: Builder, terms: list[Tensor]) -> Tensor:
     """XNNPACK takes ADD but not ADD_N."""
-    return evaluate(b, lambda *terms: reduce(builtin("ADD"), terms), *terms)
+    return evaluate_unclamped(b, lambda *terms: reduce(builtin("ADD"), terms), *terms)
 
 
 @rule("Cast")
@@ -210,24 +253,17 @@ def range_(b: Builder, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     if start.dtype == "int32":
         return b.op("RANGE", start, limit, delta)
     b.prefer_kernel()
-    if start.dtype not in ("float32", "int64"):
-        raise Declined(f"builtins do not compute in {start.dtype}")
+    require_dtype(start, "float32", "int64")
     first, last, step = (Term(b, b.reshape(x, [])) for x in (start, limit, delta))
-    if first.is_float:  # The builtin adds the step again and again, so that its error grows.
-        count = ((last - first) / step).op("CEIL")
-    else:  # No builtin divides int64. Float32 cannot round a quotient of whole steps to another below 2^22.
-        span = last - first
-        guess = (span.cast("float32") / step.cast("float32")).op("ROUND").cast("int64")
-        rest = span - guess * step
-        count = guess + (step > 0).choose(rest > 0, rest < 0).cast("int64")
+    # For floats, the builtin would add the step again and again, so that its error grows.
+    count = -_floor_div(first - last, step)
     return (Term(b, b.arange(count.cast("int32").tensor)).cast(start.dtype) * step + first).tensor
 
 
 @rule("LinSpace")
 def lin_space(b: Builder, start: Tensor, stop: Tensor, num: Tensor) -> Tensor:
     b.prefer_kernel()
-    if start.dtype != "float32":
-        raise Declined(f"builtins do not compute in {start.dtype}")
+    require_dtype(start, "float32")
     places = Term(b, b.arange(num)).cast("float32")
     last = (Term(b, num) - 1).op("MAXIMUM", 1).cast("float32")
     return places.equals(last).choose(stop, (Term(b, stop) - start) / last * places + start).tensor

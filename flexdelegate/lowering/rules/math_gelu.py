@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -12,7 +13,7 @@ from flexdelegate.kernels.math import erf as kernels
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.emitter import Facts, is_quantized, simplifies
 from flexdelegate.lowering.registry import rule
-from flexdelegate.lowering.rules.math_terms import Term, evaluate
+from flexdelegate.lowering.rules.math_terms import Term, builtin, evaluate
 from subgraphs import Operator, Tensor
 
 _ROUNDING = 3e-7
@@ -61,7 +62,8 @@ def product_as_gelu(b: Builder, op: Operator) -> Tensor | None:
             if j != i and (ratio := _ratio(b, x, u, _DEPTH)):
                 gelu = Term(b, _times(b, x, reach / ratio)).op("GELU")
                 result = Term(b, _times(b, gelu.tensor, 2 * scale * offset * ratio / reach))
-                return math.prod([other for k, other in enumerate(factors) if k not in (i, j)], start=result).tensor
+                others = [other for k, other in enumerate(factors) if k not in (i, j)]
+                return reduce(builtin("MUL"), others, result).tensor
     return None
 
 

@@ -11,7 +11,7 @@ from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.dims import Dims, firmest
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules.math_products import flipped
-from flexdelegate.lowering.rules.math_terms import Term, checked
+from flexdelegate.lowering.rules.math_terms import Term, checked, require_dtype
 from flexdelegate.lowering.target import Declined
 from subgraphs import Tensor
 
@@ -22,8 +22,7 @@ _MAX_SIZE_IN_PROCESS = 8
 def _matrices(b: Builder, x: Tensor, adjoint: bool = False) -> tuple[Term, int]:
     """The square matrices, and their size."""
     b.prefer_kernel()
-    if x.dtype != "float32":
-        raise Declined(f"builtins do not compute in {x.dtype}" + "; --float32 narrows it" * (x.dtype == "float64"))
+    require_dtype(x, "float32")
     *batch, rows, columns = b.shape(x)
     size = b.static(firmest([rows, columns]), "the size of the matrices")
     if not 0 < size <= (_MAX_SIZE_IN_PROCESS if b.target.in_process else _MAX_SIZE):

@@ -12,7 +12,8 @@ from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.builtin_limits import LIMITS, supports
 from flexdelegate.lowering.dims import broadcast, firmest, is_known
 from flexdelegate.lowering.registry import rule
-from flexdelegate.lowering.rules.math_terms import Term, elementwise, evaluate, merged, widened
+from flexdelegate.lowering.rules import ranks
+from flexdelegate.lowering.rules.math_terms import Term, elementwise, evaluate, widened
 from flexdelegate.lowering.target import Declined
 from flexdelegate.protos.dtypes import DType
 from subgraphs import Tensor
@@ -20,10 +21,8 @@ from subgraphs import Tensor
 
 def flipped(b: Builder, x: Tensor) -> Tensor:
     """Each matrix transposed."""
-    *batch, rows, columns = b.shape(x)
-    if supports("TRANSPOSE", x.dtype, len(batch) + 2):
-        return b.transpose(x, [*range(len(batch)), len(batch) + 1, len(batch)])
-    return b.reshape(b.transpose(b.reshape(x, [merged(b, batch), rows, columns]), [0, 2, 1]), [*batch, columns, rows])
+    rank = b.rank(x)
+    return ranks.transpose(b, x, [*range(rank - 2), rank - 1, rank - 2])
 
 
 def _ranked(b: Builder, x: Tensor, rank: int) -> Tensor:
@@ -55,13 +54,14 @@ def product(b: Builder, x: Tensor, y: Tensor, flip_y: bool = False) -> Tensor:
         terms = elementwise(b, "MUL", b.expand(x, -2), b.expand(y if flip_y else flipped(b, y), -3))
         return b.reduce("SUM", terms, [len(shape)])
     if not y_batch and len(shape) > LIMITS["BATCH_MATMUL"].top_rank:
-        return b.reshape(product(b, b.reshape(x, [merged(b, shape[:-1]), inner]), y, flip_y), shape)
+        return b.reshape(product(b, b.reshape(x, [ranks.count(b, shape[:-1]), inner]), y, flip_y), shape)
     if not y_batch and (b.value(y) is not None or (flip_y and _is_weights(b, y))):
         return b.op("FULLY_CONNECTED", x, y if flip_y else flipped(b, y), None, keepNumDims=bool(batch))
     if supports("BATCH_MATMUL", x.dtype, len(shape)):
         return b.op("BATCH_MATMUL", x, y, adjY=flip_y)
     x, y = (
-        b.reshape(b.broadcast_to(z, [*batch, *b.shape(z)[-2:]]), [merged(b, batch), *b.shape(z)[-2:]]) for z in (x, y)
+        b.reshape(b.broadcast_to(z, [*batch, *b.shape(z)[-2:]]), [ranks.count(b, batch), *b.shape(z)[-2:]])
+        for z in (x, y)
     )
     return b.reshape(b.op("BATCH_MATMUL", x, y, adjY=flip_y), shape)
 
@@ -107,8 +107,8 @@ class _Labelled(NamedTuple):
     def arranged(self, b: Builder, groups: list[Labels]) -> Tensor:
         """One axis for each group. A label that it lacks has size 1."""
         order = [self.labels.index(label) for group in groups for label in group if label in self.labels]
-        sizes = [merged(b, [*map(self.size, group)]) for group in groups]
-        return b.reshape(b.transpose(self.tensor, order), sizes)
+        sizes = [ranks.count(b, [*map(self.size, group)]) for group in groups]
+        return b.reshape(ranks.transpose(b, self.tensor, order), sizes)
 
     def in_order(self, b: Builder, labels: Labels) -> Tensor:
         return self.arranged(b, [[label] for label in labels])
@@ -126,7 +126,9 @@ def _reduced(b: Builder, x: _Labelled, needed: Labels) -> _Labelled:
         pair = [axis for axis, label in enumerate(labels) if label == repeated[0]][:2]
         others, shape = [axis for axis in range(len(labels)) if axis not in pair], b.shape(tensor)
         side = firmest([shape[axis] for axis in pair])
-        flat = b.reshape(b.transpose(tensor, others + pair), [*(shape[i] for i in others), merged(b, [side, side])])
+        flat = b.reshape(
+            ranks.transpose(b, tensor, others + pair), [*(shape[i] for i in others), ranks.count(b, [side, side])]
+        )
         tensor = b.gather(flat, b.op("MUL", b.arange(side), b.calc("ADD", side, 1)), -1)
         labels = [*(labels[axis] for axis in others), repeated[0]]
     tensor = b.reduce("SUM", tensor, [axis for axis, label in enumerate(labels) if label not in needed])

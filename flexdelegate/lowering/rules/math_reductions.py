@@ -8,7 +8,7 @@ import numpy as np
 
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.registry import rule
-from flexdelegate.lowering.rules.math_special import log1p_of_positive
+from flexdelegate.lowering.rules.math_special import log1p
 from flexdelegate.lowering.rules.math_terms import Term, builtin, evaluate
 from flexdelegate.lowering.target import Declined
 from flexdelegate.protos.dtypes import DType
@@ -25,8 +25,6 @@ def _axis(b: Builder, x: Tensor, axis: Tensor) -> int:
 def _reduced(op: str, x: Term, axes: Tensor, keep: bool) -> Term:
     b, shape = x.b, x.b.shape(x.tensor)
     given = b.value(axes)
-    if op == "Mean" and not x.is_float:
-        raise Declined("the builtin MEAN rounds integers differently")
     if given is None:
         b.prefer_kernel()
         if 0 in shape:
@@ -99,7 +97,7 @@ def cumsum(b: Builder, x: Tensor, axis: Tensor, *, exclusive: bool, reverse: boo
 
 
 def _log_add_exp(x: Term, y: Term) -> Term:
-    return x.op("MAXIMUM", y) + log1p_of_positive((-abs(x - y)).zero_where(x.equals(y)).op("EXP"))
+    return x.op("MAXIMUM", y) + log1p((-abs(x - y)).zero_where(x.equals(y)).op("EXP"))
 
 
 @rule("Cumprod", "CumulativeLogsumexp")

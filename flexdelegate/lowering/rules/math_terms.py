@@ -1,4 +1,4 @@
-"""Elementwise formulas written with Python's operators, at any rank and in any dtype that a builtin can stand in for."""
+"""Elementwise formulas written with Python's operators, at any rank and in narrow dtypes too."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from typing import Any
 
 from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.builtin_limits import LIMITS
-from flexdelegate.lowering.dims import Dim, broadcast, product
+from flexdelegate.lowering.dims import broadcast
 from flexdelegate.lowering.registry import rule
+from flexdelegate.lowering.rules import ranks
 from flexdelegate.lowering.shapes import BROADCASTING
 from flexdelegate.lowering.target import Declined
 from subgraphs import Tensor
@@ -24,15 +25,13 @@ _COMPUTED = ("float32", "int32", "int64", "bool", "string")
 
 def widened(b: Builder, x: Tensor) -> Tensor:
     """`x` in a dtype that builtins compute in."""
-    dtype = _WIDER.get(x.dtype, x.dtype)
-    if dtype not in _COMPUTED:
-        raise Declined(f"builtins do not compute in {dtype}" + "; --float32 narrows it" * (dtype == "float64"))
-    return b.cast(x, dtype)
+    require_dtype(x, *_COMPUTED, *_WIDER)
+    return b.cast(x, _WIDER.get(x.dtype, x.dtype))
 
 
-def merged(b: Builder, dims: Sequence[Dim]) -> Size:
-    size = product(dims)
-    return b.calc("MUL", *dims) if size is None else size
+def require_dtype(x: Tensor, *dtypes: str) -> None:
+    if x.dtype not in dtypes:
+        raise Declined(f"builtins do not compute it in {x.dtype}" + "; --float32 narrows it" * (x.dtype == "float64"))
 
 
 def elementwise(b: Builder, name: str, *operands: Any, **options: Any) -> Tensor:
@@ -55,7 +54,9 @@ def elementwise(b: Builder, name: str, *operands: Any, **options: Any) -> Tensor
         flat = [b.reshape(b.broadcast_to(x, full), [-1]) if type(x) is Tensor else x for x in operands]
     else:
         flat = [
-            b.reshape(x, [merged(b, [shape[axis] for axis in axes]) for axes in groups]) if type(x) is Tensor else x
+            b.reshape(x, [ranks.count(b, [shape[axis] for axis in axes]) for axes in groups])
+            if type(x) is Tensor
+            else x
             for x, shape in zip(operands, shapes)
         ]
     return b.reshape(b.op(name, *flat, **options), full)
@@ -91,7 +92,14 @@ class Term:
         return Term(self.b, self.b.reshape(self.tensor, shape))
 
     def reduce(self, name: str, *axes: int, keep: bool = True) -> Term:
-        return Term(self.b, self.b.reduce(name, self.tensor, axes, keep))
+        """Past the builtin's rank limit, neighbouring axes are merged if both are reduced or both are kept."""
+        b, shape = self.b, self.b.shape(self.tensor)
+        if len(shape) <= LIMITS[name].top_rank or not axes:
+            return Term(b, b.reduce(name, self.tensor, axes, keep))
+        goes = [axis in axes or axis - len(shape) in axes for axis in range(len(shape))]
+        cuts = [axis for axis in range(1, len(shape)) if goes[axis] != goes[axis - 1]]
+        result = b.reduce(name, ranks.merged(b, self.tensor, *cuts), range(not goes[0], len(cuts) + 1, 2))
+        return Term(b, b.reshape(result, [1 if gone else dim for dim, gone in zip(shape, goes) if keep or not gone]))
 
     def choose(self, then: Any, otherwise: Any) -> Term:
         return self.op("SELECT_V2", then, otherwise)
@@ -127,6 +135,16 @@ def evaluate(b: Builder, formula: Formula, *inputs: Tensor) -> Tensor:
     return b.cast(result, inputs[-1].dtype) if result.dtype == terms[-1].tensor.dtype else result
 
 
+def evaluate_unclamped(b: Builder, formula: Formula, *inputs: Tensor) -> Tensor:
+    """Leaves float arithmetic to the kernel on tflite-runtime, which often runs it without XNNPACK and then clamps."""
+    mark = len(b.graph.ops)
+    result = evaluate(b, formula, *inputs)
+    arithmetic = [op for op in b.graph.ops[mark:] if op.name in ("ADD", "SUB", "MUL", "DIV")]
+    if b.target.runtime == "tflite-runtime" and any(op.outputs[0].dtype == "float32" for op in arithmetic):
+        b.prefer_kernel()
+    return result
+
+
 def builtin(name: str) -> Formula:
     return lambda x, *others: x.op(name, *others)
 
@@ -139,7 +157,7 @@ def formula_rules(table: Mapping[str, Formula], *, kernel_first: bool = False) -
         def lower(b: Builder, *inputs: Tensor) -> Tensor:
             if kernel_first:
                 b.prefer_kernel()
-            return evaluate(b, formula, *inputs)
+            return evaluate_unclamped(b, formula, *inputs)
 
     for ops, formula in table.items():
         register(ops, formula)
