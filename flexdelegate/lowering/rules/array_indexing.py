@@ -13,7 +13,7 @@ from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import ranks
 from flexdelegate.lowering.rules.array_operands import known_axis, require_equal, sizes_of
-from flexdelegate.lowering.rules.array_shapes import filled, scalar
+from flexdelegate.lowering.rules.array_shapes import filled, rank_of, scalar
 from flexdelegate.lowering.target import Declined
 from subgraphs import Tensor
 
@@ -27,8 +27,25 @@ def gather(b: Builder, params: Tensor, indices: Tensor) -> Tensor:
     return ranks.gather(b, params, _indices(b, indices), ranks.axis_of(0, b.rank(params)))
 
 
+def _gather_on_any_axis(b: Builder, params: Tensor, indices: Tensor, axis: Tensor) -> Tensor:
+    """For an axis that is known only at run time, as in tf.signal.frame on a tensor of unknown rank."""
+    shape, dim = b.reshape(b.shape_vector(params), [-1]), b.cast(b.reshape(axis, []), "int32")
+    dim = b.op("SELECT_V2", b.op("LESS", dim, 0), b.op("ADD", dim, rank_of(b, params)), dim)
+    size = b.gather(shape, dim)
+    before, after = (
+        ranks.strided(b, shape, {0: part}) for part in (slice(None, dim), slice(b.op("ADD", dim, 1), None))
+    )
+    outer, inner = (b.reduce("REDUCE_PROD", sizes, [0]) for sizes in (before, after))
+    picked = ranks.gather(b, b.reshape(params, [outer, size, inner]), indices, 1)
+    return b.reshape(picked, b.concat([before, b.shape_vector(indices), after], 0))
+
+
 @rule("GatherV2")
 def gather_v2(b: Builder, params: Tensor, indices: Tensor, axis: Tensor, *, batch_dims: int) -> Tensor:
+    if b.value(axis) is None and batch_dims == 0:
+        return _gather_on_any_axis(b, params, _indices(b, indices), axis)
+    if params.shape is None and batch_dims == 0:
+        return b.op("GATHER", params, _indices(b, indices), axis=b.known(axis, "the axis").item())
     dim, indices = known_axis(b, axis, b.rank(params)), _indices(b, indices)
     batch = batch_dims + b.rank(indices) if batch_dims < 0 else batch_dims
     if batch == 0:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import ranks
-from flexdelegate.lowering.rules.array_operands import entries, known_axis, known_ints, require_equal, sizes_of
+from flexdelegate.lowering.rules.array_operands import entries, known_axis, known_ints, ranked, require_equal, sizes_of
 from flexdelegate.lowering.rules.array_shapes import ensure_shape
 from flexdelegate.lowering.target import Declined
 from subgraphs import Tensor
@@ -23,6 +24,8 @@ def _joined(b: Builder, values: Sequence[Tensor], axis: int) -> Tensor:
 
 @rule("ConcatV2")
 def concat_v2(b: Builder, values: list[Tensor], axis: Tensor) -> Tensor:
+    if any(x.shape is None for x in values):
+        return b.concat(values, b.known(axis, "the axis").item())
     return _joined(b, values, known_axis(b, axis, b.rank(values[0])))
 
 
@@ -96,9 +99,11 @@ def split_v(b: Builder, x: Tensor, size_splits: Tensor, axis: Tensor, *, num_spl
 def transpose(b: Builder, x: Tensor, perm: Tensor, *, op: str) -> Tensor:
     if op == "ConjugateTranspose" and x.dtype.startswith("complex"):
         raise Declined("no builtin conjugates")
+    x = ranked(b, x, perm)
     if b.value(perm) is None and b.rank(x) > 1:
         b.prefer_kernel()  # The builtin does not check for a repeated axis.
-        return ranks.carried(b, "TRANSPOSE", lambda x: b.op("TRANSPOSE", x, b.vector(perm)), x)
+        order = b.vector(b.reshape(perm, [b.rank(x)]))
+        return ranks.carried(b, "TRANSPOSE", lambda x: ranked(b, b.op("TRANSPOSE", x, order), order), x)
     if b.rank(x) < 2:
         require_equal(b.shape(perm), [b.rank(x)], "the permutation")
         return x
@@ -129,7 +134,9 @@ def reverse_sequence(b: Builder, x: Tensor, seq_lengths: Tensor, *, seq_dim: int
     if seq_dim == batch_dim or not (0 <= seq_dim < b.rank(x) and 0 <= batch_dim < b.rank(x)):
         raise Declined("its axes are invalid")
     b.prefer_kernel()  # The builtin does not check for a negative length.
-    options = {"seqDim": seq_dim, "batchDim": batch_dim}
+    if 0 in b.shape(x):
+        return x
+    options: dict[str, Any] = {"seqDim": seq_dim, "batchDim": batch_dim}
     return ranks.carried(b, "REVERSE_SEQUENCE", lambda x: b.op("REVERSE_SEQUENCE", x, seq_lengths, **options), x)
 
 
@@ -154,6 +161,7 @@ def roll(b: Builder, x: Tensor, shift: Tensor, axis: Tensor) -> Tensor:
 
 @rule("Tile")
 def tile(b: Builder, x: Tensor, multiples: Tensor) -> Tensor:
+    x = ranked(b, x, multiples)
     counts = sizes_of(b, multiples, "the list of multiples", b.rank(x))
     if any(type(count) is Tensor for count in counts):
         b.prefer_kernel()  # The builtin does not check for a negative count.

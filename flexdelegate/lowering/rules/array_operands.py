@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.dims import is_known
@@ -49,6 +50,14 @@ def margins_of(b: Builder, x: Tensor, count: int, first_axis: int = 0) -> dict[i
     return dict(enumerate(zip(flat[::2], flat[1::2]), first_axis))
 
 
+def ranked(b: Builder, x: Tensor, operand: Tensor) -> Tensor:
+    """`x` with a known rank, which is the length of an operand that has an entry for each axis."""
+    if x.shape is not None:
+        return x
+    rank = b.static(b.shape(operand)[0], "the rank of the input")
+    return b.op("RESHAPE", x, b.reshape(b.shape_vector(x), [rank]))
+
+
 def known_ints(b: Builder, x: Tensor, what: str) -> list[int]:
     return b.known(x, what).ravel().tolist()
 
@@ -57,7 +66,7 @@ def known_axis(b: Builder, axis: Tensor, rank: int) -> int:
     return ranks.axis_of(b.known(axis, "the axis").item(), rank)
 
 
-def require_equal(sizes: tuple[Size, ...] | list[Size], others: tuple[Size, ...] | list[Size], what: str) -> None:
+def require_equal(sizes: Sequence[Size], others: Sequence[Size], what: str) -> None:
     """Decline shapes that are known to differ, so that the kernel reports them."""
     if len(sizes) != len(others) or any(is_known(m) and is_known(n) and m != n for m, n in zip(sizes, others)):
         raise Declined(f"{what} does not fit: {list(sizes)} against {list(others)}")

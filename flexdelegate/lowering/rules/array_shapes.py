@@ -37,7 +37,7 @@ def shapes_of(b: Builder, values: list[Tensor], *, out_type: DType) -> list[Tens
 
 @rule("Rank")
 def rank_of(b: Builder, x: Tensor) -> Tensor:
-    return b.op("RANK", x)
+    return b.reshape(b.op("RANK", x), [])
 
 
 @rule("Size")

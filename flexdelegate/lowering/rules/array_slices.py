@@ -12,7 +12,7 @@ from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import ranks
 from flexdelegate.lowering.rules.array_indexing import overwritten, scattered
-from flexdelegate.lowering.rules.array_operands import entries, margins_of, require_equal, sizes_of
+from flexdelegate.lowering.rules.array_operands import entries, margins_of, ranked, require_equal, sizes_of
 from flexdelegate.lowering.rules.array_shapes import broadcast
 from flexdelegate.lowering.target import Declined
 from subgraphs import Tensor
@@ -162,6 +162,7 @@ def tensor_strided_slice_update(
 
 @rule("Slice")
 def slice_(b: Builder, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
+    x = ranked(b, x, begin)
     shape = b.shape(x)
     starts, counts = sizes_of(b, begin, "the start", len(shape)), entries(b, size, "the size", len(shape))
     windows: dict[int, Any] = dict(enumerate(zip(starts, counts)))
@@ -177,7 +178,7 @@ def slice_(b: Builder, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
 
 @rule("Pad", "PadV2")
 def pad(b: Builder, x: Tensor, paddings: Tensor, constant_values: Tensor | None = None) -> Tensor:
-    value = b.value(constant_values)
+    x, value = ranked(b, x, paddings), b.value(constant_values)
     is_zero = value is not None and not any(value.tobytes())
     return ranks.pad(b, x, margins_of(b, paddings, b.rank(x)), None if is_zero else constant_values)
 
