@@ -18,7 +18,7 @@ from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.values import Array
 
 _BAND_OUTPUTS = 16
-_BICUBIC_STEPS = 1024
+BICUBIC_STEPS = 1024
 _table = lru_cache(maxsize=64)
 
 
@@ -111,7 +111,7 @@ def bicubic_taps(size: int, new_size: int, align_corners: bool, half_pixel_cente
     sources = _sources(size, new_size, align_corners, half_pixel_centers)
     below = np.floor(sources)
     # TensorFlow reads its weights from a table, which rounds the position.
-    fraction = np.rint((sources - below) * _BICUBIC_STEPS) / _BICUBIC_STEPS
+    fraction = np.rint((sources - below) * BICUBIC_STEPS) / BICUBIC_STEPS
     indices = _runs(below - 1, 4)
     distances = abs(np.arange(-1, 3) - fraction[:, None])
     if half_pixel_centers:

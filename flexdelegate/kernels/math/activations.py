@@ -12,8 +12,8 @@ from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import SAME, given
 from flexdelegate.kernels.values import Array, require_rank, widened
 
-_SELU_SCALE = 1.0507009873554805
-_SELU_SCALE_ALPHA = 1.7580993408473768
+SELU_SCALE = 1.0507009873554805
+SELU_SCALE_ALPHA = 1.7580993408473768
 
 
 def _along_rows(ufunc: np.ufunc, x: Array) -> Array:
@@ -55,7 +55,7 @@ register(
         "Relu": _relu,
         "Relu6": lambda x: np.minimum(_relu(x), x.dtype.type(6)),
         "Elu": lambda x: _relu(x) + _negative_branch(x),
-        "Selu": lambda x: _SELU_SCALE * _relu(x) + _SELU_SCALE_ALPHA * _negative_branch(x),
+        "Selu": lambda x: SELU_SCALE * _relu(x) + SELU_SCALE_ALPHA * _negative_branch(x),
         "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
         "Softplus": lambda x: _relu(x) + np.log1p(np.exp(-np.abs(x))),
         "Softsign": lambda x: x / (1 + np.abs(x)),
@@ -83,7 +83,7 @@ register(
         "ReluGrad": lambda dy, x: dy * (x > 0),
         "Relu6Grad": lambda dy, x: dy * ((x > 0) & (x < 6)),
         "EluGrad": lambda dy, y: dy * (np.fmin(y, 0) + 1),
-        "SeluGrad": lambda dy, y: dy * np.where(y < 0, y + _SELU_SCALE_ALPHA, _SELU_SCALE),
+        "SeluGrad": lambda dy, y: dy * np.where(y < 0, y + SELU_SCALE_ALPHA, SELU_SCALE),
         "SoftplusGrad": lambda dy, x: dy / (1 + np.exp(-x)),
         "SoftsignGrad": lambda dy, x: dy / np.square(1 + np.abs(x)),
         "SigmoidGrad": lambda y, dy: dy * y * (1 - y),

@@ -35,7 +35,7 @@ def einsum(inputs: list[Array], *, equation: str) -> Array:
 
 @lru_cache(maxsize=256)
 def _plan(equation: str, *shapes: Shape) -> tuple[list[Step], Callable[[Array, Array], Array] | None, Step]:
-    operands, output, sizes = _parse(equation, shapes)
+    operands, output, sizes = parse(equation, shapes)
     limits.checked_shape([sizes[label] for label in output], 1)
     kept = list(dict.fromkeys(output))
     if len(operands) == 1:
@@ -54,7 +54,7 @@ def _plan(equation: str, *shapes: Shape) -> tuple[list[Step], Callable[[Array, A
     return arrange, product if summed else np.multiply, _finisher(batch + rows + columns, output, sizes)
 
 
-def _parse(equation: str, shapes: tuple[Shape, ...]) -> tuple[list[Labels], Labels, dict[str | int, int]]:
+def parse(equation: str, shapes: tuple[Shape, ...]) -> tuple[list[Labels], Labels, dict[str | int, int]]:
     """The labels of each operand and of the output, and the size of each label."""
     before, arrow, after = equation.partition("->")
     terms = before.split(",")

@@ -19,10 +19,10 @@ def _constants(*values: float) -> list[Array]:
     return [np.array(value, np.float32) for value in values]
 
 
-_ERF = _constants(
+ERF = _constants(
     1.41851944e-07, -5.66847051e-06, 8.76372946e-05, -0.000619784567, -0.000191830916, 0.102769056, 1.12837927
 )
-_ERFC = _constants(
+ERFC = _constants(
     -0.125089037, 0.403049352, -0.266132655, 0.339233059, 0.0807726424, 0.193846105, 0.186163941, 0.188156463
 )
 [_THREE] = _constants(3)
@@ -40,7 +40,7 @@ def _polynomial(coefficients: list[Array], x: Array, out: Array) -> None:
 
 def _erf(x: Array, out: Array) -> None:
     """tanh(x P(x^2)). P keeps growing past the fitted range, where tanh is already 1, so x needs no clipping."""
-    _polynomial(_ERF, x * x, out)
+    _polynomial(ERF, x * x, out)
     out *= x
     np.tanh(out, out)
 
@@ -50,7 +50,7 @@ def _erfc(x: Array, out: Array) -> None:
     t = np.abs(x)
     t += _THREE
     np.divide(_THREE, t, t)
-    _polynomial(_ERFC, t, out)
+    _polynomial(ERFC, t, out)
     out *= t
     np.multiply(x, x, t)
     out *= np.exp(np.negative(t, t), t)

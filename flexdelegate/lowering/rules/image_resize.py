@@ -134,7 +134,7 @@ def _bicubic_taps(b: Builder, size: Size, new_size: Size, align_corners: bool, h
     shift, offsets = 0.5 * half, np.arange(-1, 3, dtype=np.float32)[:, None]
     centres = b.op("MUL", b.op("ADD", _positions(b, new_size), shift), _step(b, size, new_size, align_corners))
     sources = b.op("SUB", centres, shift)
-    below, steps = b.op("FLOOR", sources), float(interpolation._BICUBIC_STEPS)
+    below, steps = b.op("FLOOR", sources), float(interpolation.BICUBIC_STEPS)
     fraction = b.op("DIV", b.op("ROUND", b.op("MUL", b.op("SUB", sources, below), steps)), steps)
     wanted = b.cast(b.op("ADD", below, offsets), "int32")
     indices = b.op("MAXIMUM", b.op("MINIMUM", wanted, b.calc("SUB", size, 1)), 0)

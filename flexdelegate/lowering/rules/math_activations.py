@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from flexdelegate.kernels.math.activations import _SELU_SCALE, _SELU_SCALE_ALPHA
+from flexdelegate.kernels.math.activations import SELU_SCALE, SELU_SCALE_ALPHA
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.builtin_limits import LIMITS
 from flexdelegate.lowering.dims import broadcast, firmest
@@ -62,7 +62,7 @@ formula_rules(
         "Relu": lambda x: x.op("RELU") if x.is_float else x.op("MAXIMUM", 0),
         "Relu6": lambda x: x.op("RELU6") if x.is_float else x.op("MAXIMUM", 0).op("MINIMUM", 6),
         "Elu": builtin("ELU"),
-        "Selu": lambda x: x.op("ELU").op("LEAKY_RELU", alpha=_SELU_SCALE_ALPHA / _SELU_SCALE) * _SELU_SCALE,
+        "Selu": lambda x: x.op("ELU").op("LEAKY_RELU", alpha=SELU_SCALE_ALPHA / SELU_SCALE) * SELU_SCALE,
         "Sigmoid": builtin("LOGISTIC"),
         "Softplus": _softplus,
         "Softsign": lambda x: x / (abs(x) + 1),
@@ -79,7 +79,7 @@ formula_rules(
 )
 formula_rules(
     {
-        "SeluGrad": lambda dy, y: dy * (y < 0).choose(y + _SELU_SCALE_ALPHA, _SELU_SCALE),
+        "SeluGrad": lambda dy, y: dy * (y < 0).choose(y + SELU_SCALE_ALPHA, SELU_SCALE),
         "SqrtGrad": lambda y, dy: 0.5 * dy / dy.equals(0).choose(1, y),
         "RsqrtGrad": lambda y, dy: (-0.5 * (dy * y) * (y * y)).zero_where(dy.equals(0)),
         "ReciprocalGrad InvGrad": lambda y, dy: (-dy * (y * y)).zero_where(dy.equals(0)),

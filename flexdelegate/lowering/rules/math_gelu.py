@@ -27,13 +27,13 @@ _error_functions: WeakKeyDictionary[Facts, dict[Tensor, tuple[float, float, Tens
 
 def _erf(x: Term) -> Term:
     """The kernel's formula. Past 4 the result is 1 whatever the polynomial, which then need not grow."""
-    return (abs(x).op("MINIMUM", 4).op("SQUARE").polynomial(kernels._ERF) * x).op("TANH")
+    return (abs(x).op("MINIMUM", 4).op("SQUARE").polynomial(kernels.ERF) * x).op("TANH")
 
 
 def _erfc(x: Term) -> Term:
     """The kernel's formula, which is accurate in the tail. Past 11 the result is 0."""
     t, near = 3 / (abs(x) + 3), abs(x).op("MINIMUM", 11)
-    tail = t.polynomial(kernels._ERFC) * t * (-near * near).op("EXP")
+    tail = t.polynomial(kernels.ERFC) * t * (-near * near).op("EXP")
     return (x < 0).choose(2 - tail, tail)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flexdelegate import limits
-from flexdelegate.kernels.math.einsum import Labels, _parse
+from flexdelegate.kernels.math.einsum import Labels, parse
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.builtin_limits import LIMITS, supports
 from flexdelegate.lowering.dims import broadcast, firmest, is_known
@@ -208,7 +208,7 @@ def einsum(b: Builder, inputs: list[Tensor], *, equation: str) -> Tensor:
     spelled = zip(inputs, equation.partition("->")[0].split(","), strict=True)
     inputs = [x if "..." in term else _ranked(b, x, len(term)) for x, term in spelled]
     # Sizes may be symbols, so the parser is shown only the ranks.
-    terms, output, _ = _parse(equation, tuple((1,) * b.rank(x) for x in inputs))
+    terms, output, _ = parse(equation, tuple((1,) * b.rank(x) for x in inputs))
     sizes: dict[Any, int] = {}
     for x, labels in zip(inputs, terms):
         for label, size in zip(labels, b.shape(x)):
