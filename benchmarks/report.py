@@ -35,7 +35,7 @@ def duration(seconds: float) -> str:
 
 
 def _times(ratio: float) -> str:
-    return f"{ratio:.{2 if ratio < 1 else 1}f}x"
+    return f"{ratio:.{(ratio < 1) + (ratio < 100)}f}x"
 
 
 def speedups(seconds: dict[str, float]) -> dict[str, float]:
@@ -53,9 +53,11 @@ def steady_table(timings: Timings) -> str:
         cells = [f"{duration(seconds[s])} ({_times(ratios[title][s])})" if s in seconds else "" for s in COLUMNS]
         rows.append([title, duration(seconds["flex"]), *cells])
     columns = [[found[side] for found in ratios.values() if side in found] for side in COLUMNS]
-    means = [f"**{_times(statistics.geometric_mean(column))}**" if column else "" for column in columns]
+    # A few cases gain hundreds of times and lift the mean, so the median stands beside it.
+    for name, average in (("Geometric mean", statistics.geometric_mean), ("Median", statistics.median)):
+        rows.append([f"**{name}**", "", *(f"**{_times(average(column))}**" if column else "" for column in columns)])
     headings = ["Case", "Flex", *(heading for heading, _ in COLUMNS.values())]
-    return _table(headings, [*rows, ["**Geometric mean**", "", *means]])
+    return _table(headings, rows)
 
 
 def start_table(starts: dict[str, Start]) -> str:

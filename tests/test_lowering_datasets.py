@@ -154,6 +154,18 @@ def test_batch_size_from_an_input(size):
     assert list(run(x=x, count=np.array(size)).values()) == [pipeline.expected(x, size)]
 
 
+@pytest.mark.parametrize("runtime", INSTALLED_RUNTIMES)
+@pytest.mark.parametrize("name", ["FULLY_CONNECTED", "BATCH_MATMUL"])
+def test_products_that_leave_the_loop_survive_having_no_full_batch(name, runtime):
+    matrix, pipeline = np.float32([[1, 2], [2, -1]]), Pipeline().batch(4, False)
+    f = pipeline.function(lambda graph, x: builtin(graph, name, x, matrix), 2)
+    pipeline.then(pipeline.op("MapDataset", pipeline.dataset, [], f=f), lambda items, _: (x @ matrix for x in items()))
+    run = stock(flexdelegate.lower(pipeline.reduced()).content, runtime).get_signature_runner()
+    for rows in (3, 9, 0, 4):
+        x = np.arange(2 * rows, dtype=np.float32).reshape(rows, 2)
+        assert list(run(x=x, count=np.array(0)).values()) == [pipeline.expected(x, 0)]
+
+
 def reasons(content):
     return " ".join(left.reason for left in flexdelegate.lower(content).remaining)
 

@@ -78,3 +78,13 @@ def test_file_lowered_with_fixed_shapes(model, runtime):
         lowered = flexdelegate.lower(model.path, shapes=shapes)
         model.check(loaded(lowered, runtime), calls)
         assert not model.lowers or lowered.remaining == []
+
+
+@on_each_runtime
+@pytest.mark.parametrize("name", ["train_conv", "train_lstm"])
+def test_training_step_needs_no_flex_op(name, runtime):
+    model = model_fixtures.load(name)
+    lowered = flexdelegate.lower(model.path, signatures=["train"])
+    assert lowered.remaining == []
+    # Only a save comes between these two steps.
+    model.check(stock(lowered.content, runtime), [model.calls[0], model.calls[2]])
