@@ -2,10 +2,9 @@
 
 import pytest
 
-import flexdelegate
 from flexdelegate.lowering import registry
 from tests.oracle.check import cases_by_op, compare, describe
-from tests.oracle.models import STYLES, CaseModel, check_lowered, delegated
+from tests.oracle.models import STYLES, CaseModel, check_interpreter, check_lowered, delegated
 
 
 def runnable(name):
@@ -18,13 +17,11 @@ NAMES = [name for name in cases_by_op() if runnable(name)]
 @pytest.mark.parametrize("name", NAMES)
 def test_delegate_and_interpreter_agree_with_tensorflow(name):
     for number, case in enumerate(runnable(name)[:4]):
-        model = CaseModel(case, STYLES[number % len(STYLES)])
+        style = STYLES[number % len(STYLES)]
+        model = CaseModel(case, style)
         for runtime in model.runtimes():
-            for interpreter in (
-                delegated(model.content, runtime),
-                flexdelegate.Interpreter(model_content=model.content, runtime=runtime),
-            ):
-                assert compare(case, model.results(interpreter), case.want) is None, describe(case)
+            assert compare(case, model.results(delegated(model.content, runtime)), case.want) is None, describe(case)
+        assert check_interpreter(case, case.want, style) == ("right", ""), describe(case)
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name.partition("-")[2] in registry.names()])

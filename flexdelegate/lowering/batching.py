@@ -70,7 +70,10 @@ def _batched(b: Builder, op: Operator, inputs: list[Tensor | None], found: dict[
             raise Declined("it may reduce over nothing, or over an axis that is not there")
         return b.reduce(op.name, x, (axes.ravel() % (len(shape) - 1) + 1).tolist(), op.options["keepDims"])
     if op.name == "BATCH_MATMUL" and b.rank(op.inputs[1]) == 2 and not is_quantized(inputs[1]):
-        return b.op(op.name, *inputs, **op.options)
+        # XNNPACK fails on an empty BATCH_MATMUL, which a loop of no trips would give it.
+        if not op.options["adjX"]:
+            matrix = b.known(inputs[1], "the matrix")
+            return b.op("FULLY_CONNECTED", x, matrix if op.options["adjY"] else matrix.T, None, keepNumDims=True)
     raise Declined("it is not known to work row by row")
 
 

@@ -55,6 +55,11 @@ class Builder(Emitter):
         if self.target.in_process and not self.in_loop:
             raise Declined("its kernel is faster than builtins")
 
+    def prefer_kernel_outside_builtins(self, *inputs: Tensor) -> None:
+        """For builtins that are inexact on NaN or infinity: worth it in this process only to keep a partition whole."""
+        if not any(x.producer and not x.producer.is_flex for x in inputs):
+            self.prefer_kernel()
+
     # Sizes.
 
     def can_compute(self, dim: Dim) -> bool:

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
+
+from flexdelegate.kernels.binding import Convention
+from flexdelegate.lowering.builder import Builder
+from flexdelegate.lowering.target import Declined
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -56,3 +60,17 @@ def find(op: str) -> list[Rule]:
 
 def names() -> list[str]:
     return sorted({*_index(), *_rules})
+
+
+def through_rules(b: Builder, op: str, inputs: Sequence[Any], attrs: Mapping[str, Any] | None = None) -> Any:
+    """What another op's rules make of plain tensors. A list argument is a list."""
+    reason = Declined("builtins cannot express it")
+    for found in find(op):
+        if not found.takes:
+            try:
+                return found.function(
+                    b, *inputs, **Convention(op, found.function, attrs or {}, {"op": op}, found.ignores).keywords
+                )
+            except Declined as declined:
+                reason = declined
+    raise reason

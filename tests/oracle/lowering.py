@@ -12,7 +12,7 @@ from flexdelegate import Error
 from flexdelegate.lowering import registry
 from tests.oracle.check import describe, run_on_kernels
 from tests.oracle.draw import draw_cases, families
-from tests.oracle.models import STYLES, CaseModel, check_lowered
+from tests.oracle.models import STYLES, CaseModel, check_interpreter, check_lowered
 
 
 def main():
@@ -21,6 +21,7 @@ def main():
     parser.add_argument("--ops", nargs="+", default=registry.names())
     parser.add_argument("--cases", type=int, default=30)
     parser.add_argument("--seed", type=int, default=1000)
+    parser.add_argument("--interpreter", action="store_true", help="check flexdelegate.Interpreter, not files")
     parser.add_argument("--reasons", action="store_true", help="show why each op was declined")
     parser.add_argument("--trace", action="store_true", help="print each case first, to find one that aborts")
     args = parser.parse_args()
@@ -36,7 +37,7 @@ def main():
             for style in STYLES if CaseModel.can_hold(case) else ():
                 if args.trace:
                     print(style, describe(case), flush=True)
-                outcome, why = check_lowered(case, case.want, style)
+                outcome, why = (check_interpreter if args.interpreter else check_lowered)(case, case.want, style)
                 counts[case.op][outcome] += 1
                 if outcome == "declined":
                     reasons[case.op][why] += 1

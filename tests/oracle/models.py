@@ -125,3 +125,19 @@ def check_lowered(case, want, style):
             if why:
                 return "wrong", f"{runtime}, XNNPACK {'on' if xnnpack else 'off'}: {why}"
     return "right", ""
+
+
+def check_interpreter(case, want, style):
+    """("right" | "wrong", why) for the Interpreter's general and specialized forms. Nothing is forgiven."""
+    model = CaseModel(case, style)
+    for runtime in model.runtimes():
+        interpreter = flexdelegate.Interpreter(model_content=model.content, runtime=runtime)
+        interpreter._engine.rewrite_seconds = 0
+        for call in range(1 if interpreter._engine.is_single else 3):
+            try:
+                why = compare(case, model.results(interpreter), want)
+            except (RuntimeError, ValueError) as error:
+                why = str(error)
+            if why:
+                return "wrong", f"{runtime}, call {call}: {why}"
+    return "right", ""

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from flexdelegate.kernels.binding import Convention
 from flexdelegate.lowering import registry
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.emitter import simplifies
@@ -217,18 +216,10 @@ def divide(b: Builder, z: Tensor, w: Tensor) -> Tensor:
 
 def _on_reals(b: Builder, op: str, inputs: list[Any], attrs: dict[str, Any]) -> Any:
     """What the op's own rule makes of real inputs."""
-    definition, reason = op_def(op), Declined("builtins cannot express it")
+    definition = op_def(op)
     assert definition
     dtypes = [[DType.of(x.dtype) for x in (group if type(group) is list else [group])] for group in inputs]
-    attrs = definition.complete(attrs, dtypes)
-    for found in registry.find(op):
-        if found.takes != _LAST and found.function.__module__ != "flexdelegate.lowering.rules.lists":
-            keywords = Convention(op, found.function, attrs, {"op": op}, found.ignores).keywords
-            try:
-                return found.function(b, *inputs, **keywords)
-            except Declined as declined:
-                reason = declined
-    raise reason
+    return registry.through_rules(b, op, inputs, definition.complete(attrs, dtypes))
 
 
 _PASSED_ON = """op axis batch_dims begin_mask ellipsis_mask end_mask exclusive keep_dims mode new_axis_mask num

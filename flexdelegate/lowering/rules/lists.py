@@ -88,7 +88,8 @@ class ListValue(Virtual):
         if len(shape) + 1 != b.rank(self.buffer):
             raise Declined("its elements differ in rank")
         if self.stretches:
-            return replace(self, buffer=b.broadcast_to(self.buffer, [b.shape(self.buffer)[0], *shape]))
+            wide = [b.shape(self.buffer)[0], *shape]
+            return replace(self, buffer=b.broadcast_to(self.buffer, wide) if wide[0] else b.zeros(wide, self.dtype))
         if any(x != y and is_known(x) and is_known(y) for x, y in zip(shape, b.shape(self.buffer)[1:])):
             raise Declined("its elements differ in shape")
         return self if self._fits(b, shape) else replace(self, is_unproven=True)
@@ -102,6 +103,10 @@ class ListValue(Virtual):
     def stored(self, b: Builder, index: Tensor, item: Tensor, may_grow: bool) -> ListValue:
         if item.dtype != self.dtype:
             raise Declined(f"it stores {item.dtype} in a list of {self.dtype}")
+        rows_now = b.shape(self.buffer) if self.buffer and not (self.has_spare_rows or self.stretches) else ()
+        if rows_now[:1] == (1,) and b.size(index) == 0 and len(rows_now) == b.rank(item) + 1:
+            # The only element is replaced, so there is no other whose shape it must share.
+            return replace(self, buffer=b.expand(item, 0))
         new, index = self.holding(b, b.shape(item)), _scalar(b, index)
         assert new.buffer
         if may_grow:
@@ -327,7 +332,9 @@ def add_lists(b: Builder, sources: list[Any]) -> ListValue:
         return replace((filled or lists)[0])
     if any(source.stretches for source in filled):
         raise Declined("the shapes of its elements are not known")
-    total = b.op("ADD_N", *[source.elements(b, None) for source in filled])
+    total, *others = [source.elements(b, None) for source in filled]
+    for other in others:
+        total = b.op("ADD", total, other)
     return replace(from_rows(b, total, filled[0].declared), is_unproven=any(x.is_unproven for x in filled))
 
 

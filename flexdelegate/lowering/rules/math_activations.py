@@ -59,18 +59,12 @@ def _log_softmax(logits: Term) -> Term:
 # dy is the incoming gradient, x the input of the forward op and y its output.
 formula_rules(
     {
-        "Relu": lambda x: x.op("RELU") if x.is_float else x.op("MAXIMUM", 0),
-        "Relu6": lambda x: x.op("RELU6") if x.is_float else x.op("MAXIMUM", 0).op("MINIMUM", 6),
         "Elu": builtin("ELU"),
         "Selu": lambda x: x.op("ELU").op("LEAKY_RELU", alpha=SELU_SCALE_ALPHA / SELU_SCALE) * SELU_SCALE,
         "Sigmoid": builtin("LOGISTIC"),
         "Softplus": _softplus,
         "Softsign": lambda x: x / (abs(x) + 1),
         "Softmax": lambda x: _along_rows("SOFTMAX", x),
-        "LogSoftmax": _log_softmax,
-        "ReluGrad": lambda dy, x: dy * _step(x),
-        "Relu6Grad": _relu6_grad,
-        "EluGrad": lambda dy, y: dy * (y.op("MINIMUM", 0) + 1),
         "SoftplusGrad": lambda dy, x: dy * x.op("LOGISTIC"),
         "SoftsignGrad": lambda dy, x: dy / (abs(x) + 1) / (abs(x) + 1),
         "SigmoidGrad": lambda y, dy: dy * y * (1 - y),
@@ -86,6 +80,17 @@ formula_rules(
     },
     kernel_first=True,
 )
+formula_rules(
+    {
+        "Relu": lambda x: x.op("RELU") if x.is_float else x.op("MAXIMUM", 0),
+        "Relu6": lambda x: x.op("RELU6") if x.is_float else x.op("MAXIMUM", 0).op("MINIMUM", 6),
+        "LogSoftmax": _log_softmax,
+        "ReluGrad": lambda dy, x: dy * _step(x),
+        "Relu6Grad": _relu6_grad,
+        "EluGrad": lambda dy, y: dy * (y.op("MINIMUM", 0) + 1),
+    },
+    loses_nan=True,
+)
 
 
 @rule("LeakyRelu")
@@ -95,6 +100,7 @@ def leaky_relu(b: Builder, x: Tensor, *, alpha: float) -> Tensor:
 
 @rule("LeakyReluGrad")
 def leaky_relu_grad(b: Builder, dy: Tensor, x: Tensor, *, alpha: float) -> Tensor:
+    b.prefer_kernel_outside_builtins(dy, x)
     return evaluate_unclamped(b, lambda dy, x: dy * (_step(x) + (1 - _step(x)) * alpha), dy, x)
 
 

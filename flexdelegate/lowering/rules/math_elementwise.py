@@ -120,9 +120,6 @@ formula_rules(
         "Mul": builtin("MUL"),
         "Div RealDiv": _divide,
         "FloorDiv": _floor_div,
-        "Maximum": builtin("MAXIMUM"),
-        "Minimum": builtin("MINIMUM"),
-        "ClipByValue": _clip,
         "Pow": _power,
         "SquaredDifference": lambda x, y: x.op("SQUARED_DIFFERENCE", y) if x.is_float else _square(x - y),
         "Less": builtin("LESS"),
@@ -153,6 +150,7 @@ formula_rules(
     },
     kernel_first=True,
 )
+formula_rules({"Maximum": builtin("MAXIMUM"), "Minimum": builtin("MINIMUM"), "ClipByValue": _clip}, loses_nan=True)
 
 
 def _bitwise_and(x: Term, y: Term) -> Term:

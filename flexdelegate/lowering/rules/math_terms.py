@@ -149,7 +149,7 @@ def builtin(name: str) -> Formula:
     return lambda x, *others: x.op(name, *others)
 
 
-def formula_rules(table: Mapping[str, Formula], *, kernel_first: bool = False) -> None:
+def formula_rules(table: Mapping[str, Formula], *, kernel_first: bool = False, loses_nan: bool = False) -> None:
     """Register a rule for each row, whose key lists ops. `kernel_first` is for formulas that lose to their kernels."""
 
     def register(ops: str, formula: Formula) -> None:
@@ -157,6 +157,8 @@ def formula_rules(table: Mapping[str, Formula], *, kernel_first: bool = False) -
         def lower(b: Builder, *inputs: Tensor) -> Tensor:
             if kernel_first:
                 b.prefer_kernel()
+            if loses_nan and inputs[0].dtype.startswith("float"):
+                b.prefer_kernel_outside_builtins(*inputs)
             return evaluate_unclamped(b, formula, *inputs)
 
     for ops, formula in table.items():

@@ -66,12 +66,6 @@ def widened(b: Builder, x: Tensor) -> Tensor:
     return b.cast(x, "float32") if x.data is None else b.op("DEQUANTIZE", x)
 
 
-def prefer_kernel_outside_builtins(b: Builder, x: Tensor) -> None:
-    """For a builtin that is inexact on NaN or infinity: worth it in this process only to keep a partition whole."""
-    if x.producer is None or x.producer.is_flex:
-        b.prefer_kernel()
-
-
 def require_elements(shape: Sequence[Size]) -> None:
     if 0 in shape:
         raise Declined("builtins mishandle empty tensors")

@@ -9,12 +9,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from flexdelegate.kernels.binding import Convention
 from flexdelegate.kernels.state.variables import ANONYMOUS
 from flexdelegate.kernels.values import Shape
 from flexdelegate.lowering import builtin_limits
 from flexdelegate.lowering.builder import Builder
-from flexdelegate.lowering.registry import find, rule
+from flexdelegate.lowering.registry import rule, through_rules
 from flexdelegate.lowering.target import Declined
 from flexdelegate.lowering.virtual import Virtual
 from flexdelegate.protos.dtypes import DType
@@ -107,26 +106,15 @@ def resource_gather(b: Builder, resource: Any, indices: Tensor) -> Tensor:
     return b.gather(variable_of(resource).read(b), indices)
 
 
-def _through_rule(b: Builder, op: str, *inputs: Tensor) -> Tensor:
-    """What the rules for a stateless op, with no attributes of its own, make of these inputs."""
-    reason = Declined("builtins cannot express it")
-    for found in find(op):
-        try:
-            return found.function(b, *inputs, **Convention(op, found.function, {}, {"op": op}, ()).keywords)
-        except Declined as declined:
-            reason = declined
-    raise reason
-
-
 @rule("ResourceGatherNd", takes=(Variable,), ignores=("dtype",))
 def resource_gather_nd(b: Builder, resource: Any, indices: Tensor) -> Tensor:
-    return _through_rule(b, "GatherNd", variable_of(resource).read(b), indices)
+    return through_rules(b, "GatherNd", [variable_of(resource).read(b), indices])
 
 
 @rule(*(f"ResourceScatterNd{how}" for how in ("Update", "Add", "Sub", "Min", "Max")), takes=(Variable,))
 def resource_scatter_nd(b: Builder, resource: Any, indices: Tensor, updates: Tensor, *, op: str) -> None:
     variable, stateless = variable_of(resource), op.replace("ResourceScatterNd", "TensorScatter")
-    variable.assign(b, b.reshape(_through_rule(b, stateless, variable.read(b), indices, updates), variable.shape))
+    variable.assign(b, b.reshape(through_rules(b, stateless, [variable.read(b), indices, updates]), variable.shape))
 
 
 @rule(*(f"ResourceScatter{how}" for how in ("Update", "Add", "Sub", "Min", "Max")), takes=(Variable,))
