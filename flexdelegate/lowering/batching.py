@@ -69,11 +69,10 @@ def _batched(b: Builder, op: Operator, inputs: list[Tensor | None], found: dict[
         if not all(is_known(dim) and dim for dim in shape[1:]) or abs(axes + 0.5).max() > len(shape) - 1:
             raise Declined("it may reduce over nothing, or over an axis that is not there")
         return b.reduce(op.name, x, (axes.ravel() % (len(shape) - 1) + 1).tolist(), op.options["keepDims"])
-    if op.name == "BATCH_MATMUL" and b.rank(op.inputs[1]) == 2 and not is_quantized(inputs[1]):
+    if op.name == "BATCH_MATMUL" and inputs[1] and b.rank(inputs[1]) == 2 and not op.options["adjX"]:
         # XNNPACK fails on an empty BATCH_MATMUL, which a loop of no trips would give it.
-        if not op.options["adjX"]:
-            matrix = b.known(inputs[1], "the matrix")
-            return b.op("FULLY_CONNECTED", x, matrix if op.options["adjY"] else matrix.T, None, keepNumDims=True)
+        matrix = b.known(inputs[1], "the matrix")
+        return b.op("FULLY_CONNECTED", x, matrix if op.options["adjY"] else matrix.T, None, keepNumDims=True)
     raise Declined("it is not known to work row by row")
 
 

@@ -138,6 +138,8 @@ def check_interpreter(case, want, style):
                 why = compare(case, model.results(interpreter), want)
             except (RuntimeError, ValueError) as error:
                 why = str(error)
+            if not interpreter._engine.general.is_rewritten or None in interpreter._engine.specialized.values():
+                why = why or "the rewrite failed, and the plain model ran in its place"
             if why:
                 return "wrong", f"{runtime}, call {call}: {why}"
     return "right", ""

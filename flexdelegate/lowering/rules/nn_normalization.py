@@ -52,7 +52,7 @@ class _Channels:
 def bias_add(b: Builder, x: Tensor, bias: Tensor, *, data_format: str = "NHWC") -> Tensor:
     channels = _Channels(b, x, data_format)
     channels.require(bias)
-    nn.b.prefer_kernel_outside_builtins(x)
+    b.prefer_kernel_outside_builtins(x)
     if x.dtype != "float32":
         b.prefer_kernel()
     out = channels.apply("ADD", channels.view(nn.widened(b, x)), nn.widened(b, bias))
@@ -92,7 +92,7 @@ def fused_batch_norm(
     is_training: bool,
 ) -> list[Tensor]:
     channels = _images(b, x, data_format)
-    nn.b.prefer_kernel_outside_builtins(x)
+    b.prefer_kernel_outside_builtins(x)
     is_averaged = exponential_avg_factor != 1
     channels.require(scale, offset, *[mean, variance] * (is_averaged or not is_training))
     x, running, used = channels.view(x), [mean, variance], [mean, variance]

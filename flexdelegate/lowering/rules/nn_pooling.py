@@ -68,7 +68,7 @@ def pool(
     if b.rank(x) != (5 if op.endswith("3D") else 4):
         raise Declined("the input has the wrong rank")
     if name == "MAX_POOL_2D":
-        nn.b.prefer_kernel_outside_builtins(x)
+        b.prefer_kernel_outside_builtins(x)
     if op == "MaxPool" and ksize[axis := 1 if channels_first(data_format) else 3] > 1:
         return _max_over_channels(b, x, axis, ksize, strides)
     size = nn.pool_size(ksize, data_format)
