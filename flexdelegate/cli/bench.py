@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 @options.call_options
 @options.as_json
 def command(model: str, repeat: int | None, profile: bool, tensorflow: str | None, as_json: bool, **call: Any) -> None:
-    """Time loading, the first call and later calls, in a fresh process.
+    """Time loading, the first call and later calls.
+
+    The model runs in a fresh process, so that the load time and the peak memory are its own.
 
     \b
     Example:

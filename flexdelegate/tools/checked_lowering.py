@@ -186,7 +186,7 @@ def _tolerance(model: TfliteFile, key: str) -> Tolerance:
     floor = _FLOOR
     if any(x.dtype in ("float16", "bfloat16") and x.data is None for x in tensors):
         floor = _HALF_FLOOR
-    if any(map(is_quantized, tensors)):
+    if model.is_quantized:
         floor = _QUANTIZED_FLOOR
 
     def allowed(name: str, want: np.ndarray) -> Any:

@@ -30,6 +30,7 @@ class GpuModel:
         lowered = lower(content, shapes={name: x.shape for name, x in inputs.items()}, signatures=[self._signature])
         if reasons := {left.op: left.reason for left in lowered.remaining}:
             raise GpuError(f"Flex ops remain: {'; '.join(f'{op} ({reason})' for op, reason in reasons.items())}")
+        self._loops = [op for op in ("WHILE", "IF") if op in lowered.after]
         self._model = TfliteFile(lowered.content)
         self.adapter = "unknown"
 
@@ -44,6 +45,10 @@ class GpuModel:
         if refused or notes.get("is_fully_accelerated") is False:
             detail = "; ".join(refused[1].splitlines()) if refused else _logged_error(log) or "LiteRT gave no reason"
             raise GpuError(f"part of the model fell back to the CPU: {detail}")
+        if "error" in notes and self._loops:
+            raise GpuError(
+                f"the GPU accelerator refused it: even for fixed shapes it needs {' and '.join(self._loops)}"
+            )
         if "error" in notes:
             raise GpuError(f"the GPU accelerator failed: {_logged_error(log) or notes['error']}")
         return notes["results"]

@@ -129,6 +129,12 @@ class TfliteFile(ModelFile):
 
         return {key: interface(signature) for key, signature in signatures_of(self.model).items()}
 
+    @property
+    def is_quantized(self) -> bool:
+        from flexdelegate.lowering.emitter import is_quantized
+
+        return any(is_quantized(x) for graph in self.model.subgraphs for x in graph.tensors())
+
     def feeds(self, signature: str, inputs: Arrays) -> Arrays:
         return {spec.name: for_runtime(inputs[spec.name]) for spec in self.signatures[signature].inputs}
 

@@ -23,7 +23,7 @@ _REASONS = {
         "session handle: it keeps a tensor in a TensorFlow session between runs"
     ),
     "Send Recv": "device transfer: it joins the parts of a graph that TensorFlow has split over devices",
-    "SymbolicGradient": "it needs TensorFlow's gradient functions; converters see the gradient already expanded",
+    "SymbolicGradient": "it differentiates a function as it runs, which takes TensorFlow's gradient registry",
     "ImmutableConst": "it maps a region of TensorFlow's memmapped package format, which is not read",
 }
 
@@ -36,6 +36,7 @@ class OpSupport:
     rule: bool
     reason: str | None
     """Why it has no kernel."""
+    family: str | None
 
 
 @dataclass(frozen=True)
@@ -79,15 +80,17 @@ def missing_reason(op: str) -> str:
         return f"V1 reference type, which no converted model can hold; {sessions}"
     if op.startswith("TensorArray") and op.endswith("V2"):
         return "TensorFlow has refused it since GraphDef version 26; the V3 op replaces it"
-    if op.startswith("TensorArray"):
-        return "it takes the handle of a V1 TensorArray, whose type is a reference; the V3 op replaces it"
     return "not implemented"
 
 
 def _support(op: str, with_rules: set[str]) -> OpSupport:
-    definition, has_kernel = op_defs.op_def(op), kernels.has_kernel(op)
+    definition, kernel = op_defs.op_def(op), kernels.find(op)
     allowlisted = definition is not None and definition.allowlisted
-    return OpSupport(op, allowlisted, has_kernel, op in with_rules, None if has_kernel else missing_reason(op))
+    if kernel is None:
+        return OpSupport(op, allowlisted, False, op in with_rules, missing_reason(op), None)
+    module = getattr(kernel.function, "func", kernel.function).__module__
+    family = module.split(".")[2].replace("_", " ") if kernel.is_ours else "registered by this program"
+    return OpSupport(op, allowlisted, True, op in with_rules, None, family)
 
 
 def _known() -> set[str]:

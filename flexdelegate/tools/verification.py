@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from flexdelegate.errors import Error, UsageError
+from flexdelegate.errors import Error, MissingKernelError, UsageError
 from flexdelegate.sources import Source, source_name
 from flexdelegate.tools import Progress, no_progress, one_line
 from flexdelegate.tools.comparison import Check, check
@@ -60,7 +60,7 @@ def verify(
     else:
         inputs = Inputs(model, options)
         if not skip_cpu:
-            inputs.first_call(runtime)
+            _find_inputs(inputs, runtime)
         calls = [Recorded(inputs.signature, inputs.draw(number), {}) for number in range(repeat)]
     got = [] if skip_cpu else _results(model, runtime, calls)
 
@@ -97,6 +97,14 @@ def _require_sense(model: ModelFile, has_reference: bool, repeat: int, gpu: bool
         raise UsageError(f"--gpu takes a TFLite model, and {model.name} is a GraphDef")
     if model.is_graph and not has_reference:
         raise UsageError(f"{model.name} is a GraphDef, which has no unlowered form: pass --against or --tensorflow")
+
+
+def _find_inputs(inputs: Inputs, runtime: Runtime) -> None:
+    """The unlowered model judges them where it can run, since builtins accept some that the original ops refuse."""
+    try:
+        inputs.first_call(replace(runtime, lower=False))
+    except MissingKernelError:
+        inputs.first_call(runtime)
 
 
 def _recorded_calls(path: Source, model: ModelFile, options: InputOptions) -> list[Recorded]:
@@ -184,6 +192,8 @@ def _gpu_checks(
         full = lowered.run(inputs, float16=False)
         notes.append(f"the GPU is {lowered.adapter}")
         checks += [check(_GPU, full, name, want[:count], thresholds[0]) for name, want in baselines.items()]
+        if model.is_quantized and not all(found.passed for found in checks):
+            notes.append("with quantized weights a CPU rounds the activations too, and a GPU does not")
         subject, baselines = _GPU_HALF, {_GPU: full}
         progress("running on the GPU in float16")
         checks.append(check(_GPU_HALF, lowered.run(inputs, float16=True), _GPU, full, thresholds[1]))
