@@ -39,7 +39,8 @@ def page():
         "| | Ops | With a kernel | With a lowering rule |\n| --- | ---: | ---: | ---: |\n"
         + "\n".join(f"| {' | '.join(map(str, row))} |" for row in counts),
         "The allowlist holds the ops that the converter accepts as Select TF ops. Ops in **bold** have a lowering "
-        "rule. A rule\nmay decline a dtype, shape or attribute; `flexdelegate inspect MODEL` gives the outcome for a model.",
+        "rule. A rule\nmay decline a dtype, shape or attribute; "
+        "`flexdelegate inspect MODEL` gives the outcome for a model.",
         "## With a kernel",
     ]
     for family, ops in sorted(families.items()):

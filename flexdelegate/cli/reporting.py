@@ -43,7 +43,7 @@ def report(work: Callable[[Progress], Result], render: Callable[[Result], None],
 
 def _message(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+        return f"{error.filename!r}: {error.strerror}" if error.filename is not None else error.strerror
     if isinstance(error, Error | RuntimeError | ValueError):
         return one_line(error)
     return f"{type(error).__name__}: {one_line(error)} (FLEXDELEGATE_TRACEBACK=1 shows where)"

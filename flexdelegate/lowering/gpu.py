@@ -27,7 +27,7 @@ def _fixed_shape(b: Builder, op: Operator) -> tuple[int, ...]:
     return op.outputs[0].initial_shape
 
 
-def _floats(b: Builder, x: Tensor) -> Any:
+def _floats(b: Builder, x: Tensor | None) -> Any:
     """A constant's values, also where they are stored as float16; or None."""
     widened = b.producer(x, "DEQUANTIZE")
     value = b.value(widened.inputs[0] if widened else x)
@@ -45,7 +45,7 @@ def widen_a_scalar(b: Builder, op: Operator) -> Tensor | None:
 def layer_on_a_constant(b: Builder, op: Operator) -> Tensor | None:
     """The first step of an unrolled recurrent layer, whose state is constant."""
     shape = _fixed_shape(b, op)
-    x, weights, bias = (*op.inputs, None)[:3]
+    x, weights, bias = [*op.inputs, None][:3]
     rows, offset = _floats(b, x), np.float32(0) if bias is None else _floats(b, bias)
     if rows is None or offset is None or op.options.get("fusedActivationFunction") or op.options.get("weightsFormat"):
         return None

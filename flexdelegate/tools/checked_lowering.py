@@ -105,7 +105,7 @@ def compare_signatures(
             rounds[key] = _rounds(original, key, options)
         except RUN_ERRORS as error:
             if options.files.keys() & {spec.name for spec in result.signatures[key].inputs}:
-                raise
+                raise  # The user asked for this check, with a file that does not serve.
             checks[key] = SignatureCheck(key, "not checked", 0, [], one_line(error))
     calls = [Recorded(key, made[i], {}) for i in range(len(_ROUNDS)) for key, made in rounds.items() if i < len(made)]
     want, got = _outcomes(original, calls, result), _outcomes(result, calls, result)
@@ -126,7 +126,8 @@ def _rounds(model: TfliteFile, key: str, options: InputOptions) -> list[Arrays]:
     if interface.file_ops and any(spec.dtype == "string" for spec in interface.inputs):
         raise UsageError(f"it would touch files ({', '.join(interface.file_ops)})")
     names = {spec.name for spec in interface.inputs}
-    files, shapes = ({k: v for k, v in given.items() if k in names} for given in (options.files, options.shapes))
+    files = {name: path for name, path in options.files.items() if name in names}
+    shapes = {name: shape for name, shape in options.shapes.items() if name in names}
     own = InputOptions(key, files=files, shapes=shapes, seed=options.seed)
     inputs = Inputs(model, own)
     run, first, _ = inputs.first_call(_AS_IT_IS)

@@ -132,7 +132,7 @@ class Inputs:
 
     def _guesses(self) -> Iterator[Guess]:
         """Those that differ for this signature."""
-        seen = set()
+        seen: set[tuple[Any, bool]] = set()
         has_codes = any(spec.dtype == "string" or "int" in spec.dtype for spec in self.generated)
         for guess in _GUESSES:
             shapes = tuple(self._shape(spec, guess, 1) for spec in self.generated)

@@ -43,7 +43,7 @@ def run_worker(
             raise UsageError(f"cannot start the Python {command[0]}: {error.strerror}") from None
         log = done.stdout.decode(errors="replace")
         crash = {"error": f"its process ended with status {done.returncode}: {log.strip()[-300:]}"}
-        notes = pickle.loads(reply.read_bytes()) if reply.exists() else crash
+        notes: dict[str, Any] = pickle.loads(reply.read_bytes()) if reply.exists() else crash
     results = [{name: from_user(x) for name, x in worker.unpacked(r).items()} for r in notes.get("results", ())]
     return notes | {"log": log, "results": results}
 
