@@ -204,6 +204,13 @@ def test_a_model_that_cannot_run_says_why(tmp_path):
     assert done.rows[-1].startswith("cannot run: Encountered unresolved custom op: Theirs")
 
 
+@pytest.mark.parametrize("content", [counter(), one_op("StringLower", "string"), erf_plus(0)], ids=range(3))
+def test_inspect_foretells_what_lower_keeps(content, tmp_path):
+    ops = invoke("inspect", saved(tmp_path, content), "--json").json["ops"]
+    kept = [op["op"] for op in ops if op["file_fate"] == "kept" for _ in range(op["count"])]
+    assert kept == sorted(left.op for left in pipeline.lower(content).remaining)
+
+
 def test_an_encoded_input_is_asked_for_by_name(tmp_path):
     model = saved(tmp_path, one_op("DecodeBase64", "string", ()))
     assert invoke("run", saved(tmp_path, one_op("DecodePng", "string", ()), "png"), status=1).error.endswith("x=FILE")

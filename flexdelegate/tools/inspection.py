@@ -82,6 +82,8 @@ def inspect(model: TfliteFile | GraphFile, *, attributes: bool = False, progress
     fates = _interpreter_fates(model.model, Runtime())
     progress("lowering to a file")
     kept = _kept(model.model, Target())
+    if any(op.name == "FlexVarHandleOp" for op in kept) and not _kept(model.model, Target(variables=True)):
+        kept = {}  # `lower` makes variables builtin ones where that leaves no Flex op.
     ops = _grouped(model.model, fates, kept, attributes)
     progress("loading")
     failure = _missing(ops) or _load_failure(model)
