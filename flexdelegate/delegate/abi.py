@@ -104,7 +104,11 @@ free = PYFUNCTYPE(None, c_void_p)(("free", _libc))
 DO_NOTHING = ctypes.cast(_libc.clock, c_void_p).value
 """A C function that reads no arguments and has no effect."""
 
-READ, WRITE = 0x100, 0x200
-memory_at = PYFUNCTYPE(ctypes.py_object, c_void_p, ctypes.c_ssize_t, c_int)(
-    ("PyMemoryView_FromMemory", ctypes.pythonapi)
-)
+# All of memory as a buffer, indexed by address. It is no less safe than a pointer, and several times quicker.
+_view = PYFUNCTYPE(ctypes.py_object, c_void_p, ctypes.c_ssize_t, c_int)(("PyMemoryView_FromMemory", ctypes.pythonapi))
+MEMORY = _view(None, sys.maxsize - 7, 0x200)
+INTS = MEMORY.cast("i")
+# NumPy takes a buffer at address 0 for no buffer, so its offsets count from ORIGIN.
+ORIGIN = 64
+WRITABLE = MEMORY[ORIGIN:]
+READABLE = WRITABLE.toreadonly()

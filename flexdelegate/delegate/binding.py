@@ -32,6 +32,9 @@ class Binding:
         self.contexts: list[Context] = []
         self.handles = HandleTable([])
         self.partitions: dict[int, Partition] = {}
+        self.private: dict[Context, set[int]] = {}
+        """String tensors that only Flex ops read. Only someone who has the model can know."""
+        self._flex_outputs: dict[Context, set[int]] = {}
         self.running: Context | None = None
         self.function_lock = threading.RLock()
         self.keeps_errors = False
@@ -76,8 +79,12 @@ class Binding:
         for node in claimed:
             # Without this flag the partitioner may move a Restore ahead of the Save before it.
             node.node.might_have_side_effect |= self._bound(context, node).kernel.is_stateful
+        self._flex_outputs[context] = {index for node in claimed for index in self._bound(context, node).outputs}
         if claimed:
             context.replace([node.number for node in claimed], callbacks.REGISTRATION, self.address)
+
+    def flex_outputs(self, context: Context) -> set[int]:
+        return self._flex_outputs[context]
 
     def _survey(self, first: Context) -> None:
         """Learn every subgraph's context, and name all the ops that we lack at once."""

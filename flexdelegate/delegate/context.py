@@ -6,12 +6,13 @@ import ctypes
 import itertools
 import struct
 from collections.abc import Iterator, Sequence
-from ctypes import byref, c_int, c_void_p
+from ctypes import byref, c_void_p
 from typing import NamedTuple
 
 import numpy as np
 
 from flexdelegate.delegate import abi
+from flexdelegate.delegate.abi import INTS
 from flexdelegate.errors import KernelError, StateError
 
 TENSOR_SIZE = ctypes.sizeof(abi.TfLiteTensor)
@@ -20,8 +21,8 @@ _REPORT_BYTES = 500  # The runtime cuts a report at 1023 bytes, after % is doubl
 
 def read_ints(address: int) -> tuple[int, ...]:
     """The values of a TfLiteIntArray."""
-    count = c_int.from_address(address).value
-    return tuple((c_int * count).from_address(address + 4)[:])
+    first = (address >> 2) + 1
+    return tuple(INTS[first : first + INTS[first - 1]].tolist())
 
 
 def _packed(values: Sequence[int]) -> bytes:
@@ -67,8 +68,8 @@ class Context:
     def _column(self, field: str) -> np.ndarray:
         if not (count := self.struct.tensors_size):
             return np.empty(0, np.uint32)
-        memory = abi.memory_at(self.struct.tensors, count * TENSOR_SIZE, abi.READ)
-        return np.ndarray(count, np.uint32, memory, getattr(abi.TfLiteTensor, field).offset, TENSOR_SIZE)
+        first = self.struct.tensors + getattr(abi.TfLiteTensor, field).offset
+        return np.ndarray(count, np.uint32, abi.READABLE, first - abi.ORIGIN, TENSOR_SIZE)
 
     def tensors_of_type(self, *numbers: int) -> list[int]:
         return [index for index, number in enumerate(self._column("type").tolist()) if number in numbers]
@@ -78,11 +79,12 @@ class Context:
         return abi.TfLiteTensor.from_address(self.struct.tensors + index * TENSOR_SIZE)
 
     def resize(self, tensor: abi.TfLiteTensor, shape: Sequence[int]) -> None:
-        if max(shape, default=0) >= 1 << 31:
-            raise KernelError(f"shape {list(shape)} does not fit a TFLite tensor")
-        packed = _packed(shape)
+        try:
+            packed = _packed(shape)
+        except struct.error:
+            raise KernelError(f"shape {list(shape)} does not fit a TFLite tensor") from None
         dims = abi.realloc(None, len(packed))  # The runtime owns it from here, also on failure.
-        ctypes.memmove(dims, packed, len(packed))
+        abi.MEMORY[dims : dims + len(packed)] = packed
         if self._resize(self.address, ctypes.addressof(tensor), dims):
             raise KernelError(f"the runtime could not resize a tensor to {list(shape)}")
 

@@ -19,6 +19,7 @@ from flexdelegate.kernels.values import Value
 from flexdelegate.protos.convert import make_node
 from flexdelegate.protos.dtypes import DType
 from subgraphs import Model, Subgraph, Tensor
+from subgraphs.writer import number_tensors
 
 Selector = Callable[[Sequence[Subgraph]], Iterable[str]]
 
@@ -116,9 +117,19 @@ def attach_model(binding: Binding, model: Model) -> None:
     context.files.call_inputs = call_inputs
 
 
-def _register(model: Model, graphs: list[Subgraph], context: EagerContext, binding: Callable[[], Binding]) -> None:
-    from subgraphs.writer import number_tensors
+def keep_strings_in_python(binding: Binding, model: Model) -> None:
+    """Leave the runtime's copy of a string tensor unwritten where only Flex ops read it."""
+    for context, graph in zip(binding.contexts, model.subgraphs):
+        seen = {*graph.outputs, *(tensor for op in graph.ops if not op.is_flex for tensor in op.inputs)}
+        unseen = [
+            tensor for op in graph.ops for tensor in op.outputs if tensor.dtype == "string" and tensor not in seen
+        ]
+        if unseen:
+            numbers = number_tensors(graph)
+            binding.private.setdefault(context, set()).update(numbers[tensor] for tensor in unseen)
 
+
+def _register(model: Model, graphs: list[Subgraph], context: EagerContext, binding: Callable[[], Binding]) -> None:
     for graph in graphs:
         context.add_function_def(function_def_for(graph))
         numbers = number_tensors(graph)
@@ -173,7 +184,8 @@ class SubgraphFunction:
         for slot, arg in zip(inputs, args):
             slot.write(arg)
         native.Invoke(self.index)
-        for slot in outputs:
-            slot.refresh()  # Ops after a dynamic tensor are sized while they run.
+        if context.struct.tensors != self._tensors:  # Ops after a dynamic tensor are prepared, and add tensors, late.
+            for slot in outputs:
+                slot.refresh()
         # The next call overwrites the outputs.
         return [slot.read().copy() if type(slot) is NumberSlot else slot.read() for slot in outputs]

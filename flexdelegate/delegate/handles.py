@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import struct
 from dataclasses import dataclass
 
@@ -58,6 +57,6 @@ class HandleTable:
         tensors = [context.tensor(index) for context, index in self._holders]
         # A freed tensor keeps its size, so it is the pointer that tells.
         held = [t for t in tensors if t.data and t.allocation_type == abi.DYNAMIC and t.bytes == _HANDLE.size]
-        live = {ctypes.string_at(tensor.data, _HANDLE.size) for tensor in held}
+        live = {abi.MEMORY[tensor.data : tensor.data + _HANDLE.size].tobytes() for tensor in held}
         self._values = {handle: value for handle, value in self._values.items() if handle in live}
         self._sweep_at = len(self._values) + 8 + len(tensors)

@@ -10,7 +10,7 @@ import numpy as np
 from flexdelegate.blas import blas_threads
 from flexdelegate.delegate import abi
 from flexdelegate.delegate.context import Context
-from flexdelegate.delegate.slots import NumberSlot, make_slot
+from flexdelegate.delegate.slots import NumberSlot, RelaySlot, Slot, StringSlot, make_slot
 from flexdelegate.eager.executor import Node, Plan, located
 from flexdelegate.errors import KernelError
 from flexdelegate.kernels.binding import BoundKernel
@@ -37,32 +37,39 @@ class Partition:
         self, binding: Binding, context: Context, nodes: list[FlexNode], inputs: Sequence[int], outputs: Sequence[int]
     ) -> None:
         self.binding, self.context, self.nodes = binding, context, nodes
-        slots = [make_slot(context, index, binding.handles) for index in inputs]
-        self.inputs = [slot for slot in slots if slot.tensor.allocation_type != abi.MMAP_RO]
-        self.outputs = [make_slot(context, index, binding.handles) for index in outputs]
         buffers = binding.data.get_buffer_map(context.address)
+
+        def slot_of(index: int) -> Slot:
+            slot = make_slot(context, index, binding.handles)
+            is_relayed = type(slot) is StringSlot and index in binding.flex_outputs(context)
+            return (
+                RelaySlot(context, index, buffers, binding.private.setdefault(context, set())) if is_relayed else slot
+            )
+
+        slots = [slot_of(index) for index in inputs]
+        self.inputs = [slot for slot in slots if slot.tensor.allocation_type != abi.MMAP_RO]
+        self.outputs = [slot_of(index) for index in outputs]
         constants = [slot for slot in slots if slot.tensor.allocation_type == abi.MMAP_RO]
         for slot in constants:
             if slot.index not in buffers:
                 buffers[slot.index] = np.require(slot.read(), requirements="A")
         self.constants = {slot.index: buffers[slot.index] for slot in constants}
-        self._constant_values = list(self.constants.values())
-        self.plan = Plan(
-            [*(slot.index for slot in self.inputs), *self.constants],
-            [Node(n.label, _owning(n.kernel.run) if n.kernel.keeps_inputs else n.kernel.run, *n[2:]) for n in nodes],
-            outputs,
-        )
+        steps = [Node(n.label, _owning(n.kernel.run) if n.kernel.keeps_inputs else n.kernel.run, *n[2:]) for n in nodes]
+        self.plan = Plan([slot.index for slot in self.inputs], steps, outputs, self.constants)
         self._is_dynamic = not all(type(slot) is NumberSlot for slot in self.outputs)
         self._needs_trials = any(n.kernel.shape_rule and n.kernel.shape_rule.how == "trial" for n in nodes)
         self._shapes: dict[tuple[object, ...], list[Shape] | None] = {}
         self._tensors = context.struct.tensors
         self._threads = 0
+        self._is_settled = False
 
     def prepare(self) -> None:
+        if self._is_settled:
+            return
         self._refresh()
         shapes = None if self._is_dynamic else self._output_shapes()
         if shapes is None:
-            self._is_dynamic = True
+            self._is_dynamic = self._is_settled = True
             for slot in self.outputs:
                 slot.make_dynamic()
         else:
@@ -81,7 +88,7 @@ class Partition:
         if self.context.struct.tensors != self._tensors:
             self._refresh()
         self.binding.running = self.context
-        feeds = [slot.read() for slot in self.inputs] + self._constant_values
+        feeds = [slot.read() for slot in self.inputs]
         if self._threads:
             with blas_threads(self._threads):
                 results = self.plan.run(feeds)

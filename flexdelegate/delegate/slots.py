@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from ctypes import memmove, string_at
-from typing import Any
 
 import numpy as np
 
 from flexdelegate.delegate import abi
+from flexdelegate.delegate.abi import MEMORY, ORIGIN, READABLE, WRITABLE
 from flexdelegate.delegate.context import Context, read_ints
 from flexdelegate.delegate.handles import HandleTable
 from flexdelegate.errors import KernelError, LimitError, UnimplementedError
@@ -20,7 +19,7 @@ _PADDING = 16  # XNNPACK reads past the end of its inputs.
 
 
 class Slot:
-    """Call `refresh` whenever the runtime may have moved its tensors or resized one that is not dynamic."""
+    """Call `refresh` whenever the runtime may have moved its array of tensors."""
 
     def __init__(self, context: Context, index: int, dtype: DType) -> None:
         self.context, self.index, self.dtype = context, index, dtype
@@ -48,6 +47,10 @@ class Slot:
             f"tensor {self.index} is {self.dtype}{list(self.dims())} in the model, but its value is {got}"
         )
 
+    def _content(self) -> bytes:
+        address = self.tensor.data
+        return MEMORY[address : address + self.tensor.bytes].tobytes() if address else b""
+
     def _store(self, data: bytes, shape: Shape) -> None:
         """For strings and handles the runtime sets only the dimensions; the buffer is ours to size."""
         tensor = self.tensor
@@ -59,61 +62,37 @@ class Slot:
             if not (address := abi.realloc(address, len(data) + _PADDING)):
                 raise LimitError(f"out of memory for a tensor of {len(data)} bytes")
             tensor.data, tensor.bytes = address, len(data)
-        memmove(address, data, len(data))
+        MEMORY[address : address + len(data)] = data
 
 
 class NumberSlot(Slot):
     """Reads give a read-only view of the runtime's memory, which the next run overwrites."""
 
-    def refresh(self) -> None:
-        super().refresh()
-        self._address, self._access = -1, 0
-        self._view: Any = None
-
-    def _look(self, access: int) -> Array:
-        tensor, dtype = self.tensor, self.dtype.dtype
-        address, shape = tensor.data, read_ints(tensor.dims)
-        if address == self._address and shape == self._view.shape and self._access == access:
-            return self._view
-        if size := math.prod(shape) * dtype.itemsize:
-            if not address or size > tensor.bytes:
-                raise KernelError(f"tensor {self.index} has no data")
-            self._view = np.ndarray(shape, dtype, abi.memory_at(address, size, access))
-        else:
-            self._view = np.empty(shape, dtype)
-        self._address, self._access = address, access
-        return self._view
-
     def read(self) -> Array:
         tensor = self.tensor
-        if tensor.data == self._address and tensor.allocation_type != abi.DYNAMIC:
-            return self._view
-        return self._look(abi.READ)
+        view = np.ndarray(read_ints(tensor.dims), self.dtype.dtype, READABLE, (tensor.data or ORIGIN) - ORIGIN)
+        if view.nbytes > (tensor.bytes if tensor.data else 0):
+            raise KernelError(f"tensor {self.index} has no data")
+        return view
 
     def write(self, value: Array) -> None:
-        tensor = self.tensor
-        if tensor.allocation_type == abi.DYNAMIC:
-            if not tensor.data or value.shape != read_ints(tensor.dims):
+        tensor, dtype = self.tensor, self.dtype.dtype
+        if type(value) is not np.ndarray or value.dtype != dtype:
+            raise self._mismatch(value)
+        if value.shape != read_ints(tensor.dims) or not tensor.data:
+            if tensor.allocation_type == abi.DYNAMIC:
                 self.context.resize(tensor, value.shape)
-                if not tensor.bytes:  # `get_tensor` refuses an empty tensor that has a buffer.
+                if not value.size:  # `get_tensor` refuses an empty tensor that has a buffer.
                     abi.free(tensor.data)
                     tensor.data = None
-                self._address = -1
-            view = self._view if tensor.data == self._address and self._view.shape == value.shape else None
-        else:
-            view = self._view if tensor.data == self._address else None
-        if view is None:
-            view = self._look(abi.WRITE)
-        if type(value) is not np.ndarray or value.dtype != view.dtype or value.shape != view.shape:
-            raise self._mismatch(value)
-        view[...] = value
+            if value.shape != read_ints(tensor.dims) or (value.size and not tensor.data):
+                raise self._mismatch(value)
+        np.ndarray(value.shape, dtype, WRITABLE, (tensor.data or ORIGIN) - ORIGIN)[...] = value
 
 
 class StringSlot(Slot):
     def read(self) -> Array:
-        tensor = self.tensor
-        items = unpack_strings(string_at(tensor.data, tensor.bytes)) if tensor.data else []
-        shape = read_ints(tensor.dims)
+        items, shape = unpack_strings(self._content()), read_ints(self.tensor.dims)
         if len(items) != math.prod(shape):
             raise KernelError(f"string tensor {self.index} of shape {list(shape)} holds {len(items)} strings")
         return strings(items, shape)
@@ -124,14 +103,32 @@ class StringSlot(Slot):
         self._store(pack_strings(value.ravel().tolist()), value.shape)
 
 
+class RelaySlot(StringSlot):
+    """Strings that one partition makes for another. They wait in the buffer map, so they need no unpacking."""
+
+    def __init__(self, context: Context, index: int, buffers: dict[int, Value], private: set[int]) -> None:
+        """`private` are the tensors that nothing but Flex ops will read, which need no packing either."""
+        super().__init__(context, index, DType.STRING)
+        self._buffers, self._private = buffers, private
+
+    def read(self) -> Array:
+        return self._buffers[self.index]
+
+    def write(self, value: Array) -> None:
+        if self.index not in self._private:
+            super().write(value)
+        elif value.shape != read_ints(self.tensor.dims):
+            self.context.resize(self.tensor, value.shape)
+        self._buffers[self.index] = value
+
+
 class HandleSlot(Slot):
     def __init__(self, context: Context, index: int, dtype: DType, table: HandleTable) -> None:
         super().__init__(context, index, dtype)
         self._table = table
 
     def read(self) -> Value:
-        tensor = self.tensor
-        return self._table.decode(string_at(tensor.data, tensor.bytes) if tensor.data else b"")
+        return self._table.decode(self._content())
 
     def write(self, value: Value) -> None:
         self._store(self._table.encode(value), value.shape)

@@ -88,7 +88,7 @@ class Planner:
         for graph, needed in [(self.graph, names), *[(body, body.needed_for_a_call()) for body in functions.values()]]:
             for name in needed:
                 op = graph.nodes[name].op
-                if not registry.has_kernel(_kernel_op(op)) and not graph.library(op):
+                if not registry.has_kernel(kernel_op(op)) and not graph.library(op):
                     missing.setdefault(op, f"node {name!r}{graph.place}")
         if missing:
             raise MissingKernelError.listing(missing)
@@ -127,7 +127,7 @@ class Planner:
         attrs = graph.attrs(name)
         if op in (*_REFERENCE_VARIABLES, "VarHandleOp") and not attrs["shared_name"]:
             attrs = attrs | {"shared_name": name}
-        twin = _kernel_op(op)
+        twin = kernel_op(op)
         try:
             kernel = BoundKernel(twin, attrs if twin == op else {"dtype": attrs.get("T")} | attrs, self._context)
             kernel.check_counts(input_count)
@@ -166,7 +166,7 @@ class Planner:
         return tensor
 
 
-def _kernel_op(op: str) -> str:
+def kernel_op(op: str) -> str:
     """The op whose kernel runs `op`. One that updates a reference variable borrows that of its resource twin."""
     if registry.has_kernel(op):
         return op

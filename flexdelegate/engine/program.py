@@ -35,7 +35,7 @@ class Program:
             self.stock = runtime_module(settings.runtime).Interpreter(model_content=content, **settings.stock)
             return
         from flexdelegate.delegate.data import DelegateData
-        from flexdelegate.delegate.functions import attach_model
+        from flexdelegate.delegate.functions import attach_model, keep_strings_in_python
         from flexdelegate.delegate.native import open_native
         from flexdelegate.eager.context import SessionOptions
 
@@ -43,6 +43,8 @@ class Program:
         data.prepare(SessionOptions(settings.stock.get("num_threads") or 1, allow_files=settings.allow_files))
         self.stock, self.binding = open_native(content, data, settings.runtime, **settings.stock)
         attach_model(self.binding, model)
+        if is_rewritten:
+            keep_strings_in_python(self.binding, model)
 
     def allocate(self, subgraph: int, inputs: list[int], shapes: tuple[Shape, ...]) -> None:
         if self._allocated.get(subgraph) != shapes:

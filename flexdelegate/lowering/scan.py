@@ -172,15 +172,13 @@ class Scan:
         strides = [self._trips_at_once()]
         while self.writes and len(strides) < LEVELS and not (is_known(count) and count <= strides[-1] * RADIX * 2):
             strides.append(strides[-1] * RADIX)
-        blanks = []
+        blanks, room = [], strides[0]
         for stride in strides:
-            room = b.calc("MUL", b.calc("FLOOR_DIV", b.calc("ADD", count, stride - 1), stride), stride)
-            room = room if stride == strides[-1] else b.calc("MINIMUM", room, stride * RADIX)
-            room = room if is_known(room) else b.calc("MAXIMUM", room, stride)
+            entries = b.calc("FLOOR_DIV", b.calc("ADD", b.calc("MAXIMUM", count, 1), stride - 1), stride)
+            room = b.calc("MUL", room, entries if stride == strides[-1] else b.calc("MINIMUM", entries, RADIX))
             shapes = [[room, *shape] for shape in self.row_shapes]
             blanks.append([b.zeros(shape, self.inputs[i].dtype) for shape, i in zip(shapes, self.writes)])
-        self._limit = b.size(count)
-        states, collected = self._level(b, strides, blanks, 0, self._limit, states)
+        states, collected = self._level(b, strides, blanks, 0, b.size(count), states)
         return states, [b.narrow(buffer, 0, 0, count) for buffer in collected]
 
     def _level(

@@ -59,9 +59,9 @@ class OpDetail(OpSupport):
 
 
 def runs_in_sessions(op: str) -> bool:
-    from flexdelegate.eager.planner import _kernel_op
+    from flexdelegate.eager.planner import kernel_op
 
-    return kernels.has_kernel(_kernel_op(op))
+    return kernels.has_kernel(kernel_op(op))
 
 
 def missing_reason(op: str) -> str:
