@@ -16,8 +16,8 @@ MAX_UNROLLED_OPS = 50_000
 
 def checked_shape(dims: Iterable[int], itemsize: int) -> tuple[int, ...]:
     """The shape of a tensor that is about to be allocated, where values in the model chose its size."""
-    shape = tuple(int(size) for size in dims)
-    if any(size < 0 for size in shape):
+    shape = tuple(map(int, dims))
+    if shape and min(shape) < 0:
         raise InvalidArgumentError(f"shape {list(shape)} has a negative dimension")
     if (size := math.prod(shape) * itemsize) > MAX_TENSOR_BYTES:
         raise LimitError(f"a tensor of shape {list(shape)} needs {size} bytes, over limits.MAX_TENSOR_BYTES")

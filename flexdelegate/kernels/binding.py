@@ -21,7 +21,7 @@ from flexdelegate.protos.op_defs import OpDef, op_def
 _HINTS = frozenset(
     {"use_locking", "use_cudnn_on_gpu", "use_inter_op_parallelism", "grad_a", "grad_b", "grad_x", "grad_y"}
 )
-_BLAS_MODULES = ("linalg", "matmul", "einsum", "conv", "resize", "audio")
+_BLAS_MODULES = ("linalg", "matmul", "einsum", "conv", "resize", "crop", "audio")
 
 
 class Convention:

@@ -22,6 +22,7 @@ from flexdelegate.protos.dtypes import DType
 from subgraphs import Model, Operator, Subgraph, Tensor
 
 _HANDLES = ("variant", "resource")
+_KEEP_CHANNELS = ("CropAndResize", "ResizeArea", "ResizeBicubic", "ResizeBilinear", "ResizeNearestNeighbor")
 _MAX_TRIAL_ELEMENTS = 1 << 24
 
 
@@ -140,6 +141,9 @@ class Drafter(Tracer):
         elif all(x.is_static for x in inputs) and sum(map(math.prod, shapes)) <= _MAX_TRIAL_ELEMENTS:
             dtypes = [DType.of(x.dtype) for x in inputs]
             found = kernel.output_shapes(shapes, dtypes, [b.value(x) for x in inputs], len(op.outputs))
+        elif node.op in _KEEP_CHANNELS and len(op.outputs[0].shape or ()) == len(shapes[0]) == 4:
+            stored = op.outputs[0].shape if b.target.trust_shapes else (None,) * 4
+            found = [(*(dim if is_known(dim) else None for dim in stored[:3]), shapes[0][3])]
         if found is None:
             return op.outputs
         return [b.tensor(x.dtype, shape, x.quantization) for x, shape in zip(op.outputs, found)]

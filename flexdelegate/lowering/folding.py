@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from flexdelegate.errors import Error
 from flexdelegate.kernels.binding import BoundKernel
 from flexdelegate.kernels.values import Array
 from flexdelegate.protos.dtypes import DType
@@ -37,21 +39,25 @@ def can_fold(name: str, options: dict[str, Any]) -> bool:
     return name in _TENSORFLOW_OPS and not options.get("fusedActivationFunction") and not options.get("offset")
 
 
-def fold(name: str, inputs: list[Array], options: dict[str, Any], dtypes: list[str]) -> list[Array] | None:
-    """The op's results, or None if the kernel refuses: the runtime then has its say when the op runs."""
+def tensorflow_op(name: str, options: dict[str, Any], inputs: int, dtypes: list[str]) -> tuple[str, dict[str, Any]]:
+    """The op that a builtin corresponds to, and its attributes. `dtypes` are those of the outputs."""
     definition = op_def(_TENSORFLOW_OPS[name])
     assert definition
     attrs = {_snake_case(option): value for option, value in options.items()}
-    if name in ("CONCATENATION", "GATHER"):
-        inputs = [*inputs, np.array(attrs.get("axis", 0), np.int32)]
     attrs |= dict.fromkeys(["DstT", "output_type"], DType.of(dtypes[0]))
     attrs |= dict.fromkeys(["num", "num_split"], len(dtypes))
-    attrs |= {"N": len(inputs) - (name == "CONCATENATION"), "squeeze_dims": list(attrs.get("squeeze_dims") or ())}
+    attrs |= {"N": inputs, "squeeze_dims": list(attrs.get("squeeze_dims") or ())}
+    return definition.name, {key: value for key, value in attrs.items() if key in definition.kinds}
+
+
+def fold(name: str, inputs: list[Array], options: dict[str, Any], dtypes: list[str]) -> list[Array] | None:
+    """The op's results, or None if the kernel refuses: the runtime then has its say when the op runs."""
     try:
-        kernel = BoundKernel(definition.name, {k: v for k, v in attrs.items() if k in definition.kinds}, None)
-    except Exception:
+        kernel = BoundKernel(*tensorflow_op(name, options, len(inputs), dtypes), None)
+    except Error:
         return None
-    return attempt(kernel.run, inputs)
+    axis = [np.array(options.get("axis", 0), np.int32)] if name in ("CONCATENATION", "GATHER") else []
+    return attempt(kernel.run, [*inputs, *axis])
 
 
 def attempt(run: Callable[..., list[Array]], inputs: list[Array]) -> list[Array] | None:
@@ -62,5 +68,6 @@ def attempt(run: Callable[..., list[Array]], inputs: list[Array]) -> list[Array]
         return None
 
 
+@cache
 def _snake_case(name: str) -> str:
     return re.sub("[A-Z]", lambda letter: "_" + letter[0].lower(), name)

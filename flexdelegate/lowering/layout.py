@@ -95,3 +95,13 @@ def transpose_as_a_flag(b: Builder, op: Operator) -> Tensor | None:
         return None
     left = b.transpose(op.inputs[0], _last_two_swapped(b.rank(op.inputs[0])))
     return redone(b, op, [left, op.inputs[1]], adjX=False)
+
+
+@simplifies("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN")
+def reduce_the_last_axis(b: Builder, op: Operator) -> Tensor | None:
+    """XNNPACK is several times slower if axes of size 1 follow the reduced one."""
+    x, shape = op.inputs[0], op.outputs[0].shape
+    if shape is None or not x.is_static or b.rank(x) < 2 or b.shape(x)[-1] != 1 or x.dtype != "float32":
+        return None
+    axes = sorted({axis % b.rank(x) for axis in b.known(op.inputs[1], "the axes").ravel().tolist()} - {b.rank(x) - 1})
+    return b.reshape(b.reduce(op.name, b.reshape(x, b.shape(x)[:-1]), axes), shape)

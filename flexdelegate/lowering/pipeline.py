@@ -13,6 +13,7 @@ from flexdelegate.errors import Error, LimitError, ModelError
 from flexdelegate.lowering import finish
 from flexdelegate.lowering.drafting import Drafter
 from flexdelegate.lowering.emitter import Facts
+from flexdelegate.lowering.raising import raise_slow_builtins
 from flexdelegate.lowering.target import Declined, Target
 from flexdelegate.lowering.virtual import StartOver
 from flexdelegate.sources import Source, read_model
@@ -71,18 +72,23 @@ def lower(
     fixed = deployment.input_shapes(source, shapes or {})
     if not (fixed or float32 or signatures is not None or any(flex_ops.flex_nodes(source))):
         return Lowered(content, [], before, before)
-    target = Target(unroll=bool(fixed), variables="FlexVarHandleOp" in before)
-    result, kept = rewrite(source, target, fixed)
-    if kept and target.variables:
-        # The first attempt's reasons name the ops that are in the way.
-        result, again = rewrite(source, replace(target, variables=False), fixed)
-        kept = again | {op: why for op, why in kept.items() if op in again}
+    result, kept = rewrite_for_file(source, fixed)
     remaining = [Remaining(op.name[4:], graph.name, reason) for op, (graph, reason) in kept.items()]
     if _MIN_RUNTIME in result.metadata and result is not source:
         # The newest builtins that we emit are older than the oldest runtime on which we test them.
         version = max(result.metadata[_MIN_RUNTIME].rstrip(b"\0"), b"2.14.0", key=_version_key)
         result.metadata[_MIN_RUNTIME] = version.ljust(16, b"\0")
     return Lowered(result.to_bytes(), remaining, before, op_counts(result))
+
+
+def rewrite_for_file(model: Model, shapes: InputShapes) -> tuple[Model, dict[Operator, tuple[Subgraph, str]]]:
+    target = Target(unroll=bool(shapes), variables="FlexVarHandleOp" in op_counts(model))
+    result, kept = rewrite(model, target, shapes)
+    if kept and target.variables:
+        # The first attempt's reasons name the ops that are in the way.
+        result, again = rewrite(model, replace(target, variables=False), shapes)
+        kept = again | {op: why for op, why in kept.items() if op in again}
+    return result, kept
 
 
 def _version_key(version: bytes) -> list[int]:
@@ -139,6 +145,8 @@ def _rewritten(
         roots = {old: optimizer.root(draft) for old, draft in roots.items()}
     for old, new in roots.items():
         finish.prune(new)
+        if target.in_process and old in entries and any(op.is_flex for op in new.ops):
+            raise_slow_builtins(new)
         finish.close(new)
         finish.restore_interface(old, new, fixed=bool(shapes) and not target.in_process)
     return _assembled(model, entries, roots), drafter.reasons

@@ -15,6 +15,13 @@ MESSAGES = declare(
         "FeatureLists": "map:string FeatureList feature_list 1",
         "Example": "Features features 1",
         "SequenceExample": "Features context 1; FeatureLists feature_lists 2",
+        # The same bytes, read so that a batch is one message; see kernels/text/batches.py.
+        "MergedFeature": "BytesList bytes_list 1; FloatList float_list 2; Int64List int64_list 3",
+        "MergedExample": "Features features 1",
+        "MergedExample.Features": "Entries entries 1",
+        "MergedExample.Entries": "repeated bytes keys 1; repeated bytes values 2",
+        "ListedExample": "Features features 1",
+        "ListedExample.Features": "repeated bytes entries 1",
     },
 )
 Example = MESSAGES.Example

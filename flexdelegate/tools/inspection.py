@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from flexdelegate import flex_ops
+from flexdelegate.engine.state import changing_entries
 from flexdelegate.kernels import registry
+from flexdelegate.lowering.pipeline import rewrite, rewrite_for_file
+from flexdelegate.lowering.target import Target
 from flexdelegate.protos.convert import Function
 from flexdelegate.runtimes import RUNTIMES
 from flexdelegate.tools import Progress, no_progress, one_line
@@ -76,14 +80,10 @@ def inspect(model: TfliteFile | GraphFile, *, attributes: bool = False, progress
     """No signature of the model is called."""
     if isinstance(model, GraphFile):
         return _inspect_graph(model, attributes)
-    from flexdelegate.lowering.target import Target
-
     progress("lowering for this process")
     fates = _interpreter_fates(model.model, Runtime())
     progress("lowering to a file")
-    kept = _kept(model.model, Target())
-    if any(op.name == "FlexVarHandleOp" for op in kept) and not _kept(model.model, Target(variables=True)):
-        kept = {}  # `lower` makes variables builtin ones where that leaves no Flex op.
+    kept = _kept(model.model, partial(rewrite_for_file, shapes={}))
     ops = _grouped(model.model, fates, kept, attributes)
     progress("loading")
     failure = _missing(ops) or _load_failure(model)
@@ -97,20 +97,19 @@ def flex_fates(model: Model, runtime: Runtime) -> list[OpFate]:
     return _grouped(model, _interpreter_fates(model, runtime), None, attributes=False)
 
 
-def _kept(model: Model, target: Any) -> dict[Operator, str]:
-    from flexdelegate.lowering.pipeline import rewrite
-
+def _kept(model: Model, lowering: Callable[[Model], Any]) -> dict[Operator, str]:
     has_flex = any(flex_ops.flex_nodes(model))
-    return {op: reason for op, (_, reason) in rewrite(model, target)[1].items()} if has_flex else {}
+    return {op: reason for op, (_, reason) in lowering(model)[1].items()} if has_flex else {}
 
 
 def _interpreter_fates(model: Model, runtime: Runtime) -> Fates:
-    from flexdelegate.engine.state import changing_entries
-    from flexdelegate.lowering.target import Target
-
     target = Target(runtime.runtime or RUNTIMES[0], trust_shapes=not changing_entries(model))
     nodes = {op: node.op for _, op, node in flex_ops.flex_nodes(model)}
-    kept = _kept(model, target) if runtime.lower else dict.fromkeys(nodes, "lowering is turned off")
+    kept = (
+        _kept(model, partial(rewrite, target=target))
+        if runtime.lower
+        else dict.fromkeys(nodes, "lowering is turned off")
+    )
     fates: Fates = dict.fromkeys(nodes, (LOWERED, None))
     for op, reason in kept.items():
         fates[op] = (DELEGATED, reason) if registry.has_kernel(nodes[op]) else (UNSUPPORTED, missing_reason(nodes[op]))

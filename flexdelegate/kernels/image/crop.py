@@ -17,6 +17,8 @@ from flexdelegate.protos.dtypes import DType
 
 _CACHED_VALUES = 1 << 15
 """How many output values are made at a time, so that their four corners stay in the processor's cache."""
+_MOST_PRODUCTS = 72
+"""Up to this many multiplications for each output value, two matrix products are quicker than gathering corners."""
 
 
 class _Axis(NamedTuple):
@@ -30,6 +32,14 @@ class _Axis(NamedTuple):
     @property
     def weights(self) -> Array:
         return np.stack([1 - self.fraction, self.fraction])
+
+    def matrix(self, size: int) -> Array:
+        """[boxes, positions, size]: the weight of every pixel."""
+        matrix = np.zeros((self.fraction.size, size), np.float32)
+        positions, fraction = np.arange(len(matrix)), self.fraction.ravel()
+        matrix[positions, self.neighbours[1].ravel()] = fraction
+        matrix[positions, self.neighbours[0].ravel()] = 1 - fraction
+        return matrix.reshape(*self.fraction.shape, size)
 
 
 def _axis(start: Array, stop: Array, size: int, count: int, nearest: bool) -> _Axis:
@@ -45,8 +55,7 @@ def _axis(start: Array, stop: Array, size: int, count: int, nearest: bool) -> _A
     return _Axis(np.array(neighbours, np.intp), sources - below, inside)
 
 
-def _grid(shape: Shape, boxes: Array, box_ind: Array, crop: Shape, method: str) -> tuple[Array, _Axis, _Axis]:
-    """The flat pixel numbers [y neighbour, x neighbour, box, y, x], and the two axes."""
+def _axes(shape: Shape, boxes: Array, box_ind: Array, crop: Shape, method: str) -> tuple[_Axis, _Axis]:
     if method not in ("bilinear", "nearest"):
         raise InvalidArgumentError(f"method must be 'bilinear' or 'nearest', but is {method!r}")
     if len(shape) != 4 or min(*shape[1:3], *crop) <= 0:
@@ -62,8 +71,13 @@ def _grid(shape: Shape, boxes: Array, box_ind: Array, crop: Shape, method: str) 
     limits.checked_shape((max(len(boxes), 1), *crop), max(4 * channels, 32))
     rows = _axis(boxes[:, 0:1], boxes[:, 2:3], height, crop[0], method == "nearest")
     columns = _axis(boxes[:, 1:2], boxes[:, 3:4], width, crop[1], method == "nearest")
-    line_starts = (box_ind.astype(np.intp)[:, None] * height + rows.neighbours) * width
-    return line_starts[:, None, :, :, None] + columns.neighbours[:, :, None, :], rows, columns
+    return rows, columns
+
+
+def _corners(shape: Shape, box_ind: Array, rows: _Axis, columns: _Axis) -> Array:
+    """The flat pixel numbers [y neighbour, x neighbour, box, y, x]."""
+    line_starts = (box_ind.astype(np.intp).reshape(-1, 1) * shape[1] + rows.neighbours) * shape[2]
+    return line_starts[:, None, :, :, None] + columns.neighbours[:, :, None, :]
 
 
 def _inside(rows: _Axis, columns: _Axis) -> Array:
@@ -79,13 +93,19 @@ def crop_and_resize(
     image: Array, boxes: Array, box_ind: Array, crop_size: Array, *, method: str, extrapolation_value: float
 ) -> Array:
     height, width = height_and_width(crop_size, "crop_size")
-    corners, rows, columns = _grid(image.shape, boxes, box_ind, (height, width), method)
+    rows, columns = _axes(image.shape, boxes, box_ind, (height, width), method)
     if not np.isfinite(boxes).all():
         raise InvalidArgumentError("boxes has a value that is not finite")
-    pixels, count, channels = np.ascontiguousarray(_pixels(image)), corners.shape[2], image.shape[3]
+    pixels, count, channels = np.ascontiguousarray(_pixels(image)), len(rows.inside), image.shape[3]
+    is_small = len(image) == 1 and image.shape[1] * (1 + image.shape[2] / height) <= _MOST_PRODUCTS
     if method == "nearest":
-        crops = pixels.take(corners[0, 0], 0).astype(np.float32, copy=False)
+        crops = pixels.take(_corners(image.shape, box_ind, rows, columns)[0, 0], 0).astype(np.float32, copy=False)
+    elif is_small and image.dtype == np.float32 and count * channels and np.isfinite(pixels.sum()):
+        lines = columns.matrix(image.shape[2]).reshape(count * width, -1) @ image[0]
+        crops = rows.matrix(image.shape[1]) @ lines.reshape(-1, count, width * channels).swapaxes(0, 1)
+        crops = crops.reshape(count, height, width, channels)
     else:
+        corners = _corners(image.shape, box_ind, rows, columns)
         crops = np.empty((count, height, width, channels), np.float32)
         lines = crops.reshape(count, height, width * channels)
         across, down = columns.fraction.repeat(channels, 1)[:, None], rows.fraction[:, :, None]
@@ -113,7 +133,8 @@ def crop_and_resize_grad_image(
     require_rank(grads, 4, "grads")
     require_rank(image_size, 1, "image_size")
     shape = limits.checked_shape(image_size, 8)
-    corners, rows, columns = _grid(shape, boxes, box_ind, grads.shape[1:3], method)
+    rows, columns = _axes(shape, boxes, box_ind, grads.shape[1:3], method)
+    corners = _corners(shape, box_ind, rows, columns)
     _check_grads(grads, corners.shape[2], shape[3])
     inside = _inside(rows, columns)
     values = grads[inside]
@@ -127,7 +148,8 @@ def crop_and_resize_grad_image(
 @kernel("CropAndResizeGradBoxes", shape=given())
 def crop_and_resize_grad_boxes(grads: Array, image: Array, boxes: Array, box_ind: Array) -> Array:
     require_rank(grads, 4, "grads")
-    corners, rows, columns = _grid(image.shape, boxes, box_ind, grads.shape[1:3], "bilinear")
+    rows, columns = _axes(image.shape, boxes, box_ind, grads.shape[1:3], "bilinear")
+    corners = _corners(image.shape, box_ind, rows, columns)
     _check_grads(grads, corners.shape[2], image.shape[3])
     values = _pixels(image).take(corners, 0).astype(np.float32, copy=False)
     slopes = (

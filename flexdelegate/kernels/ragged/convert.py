@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+from operator import sub
+
 import numpy as np
 
 from flexdelegate import limits
@@ -9,6 +12,8 @@ from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.ragged.rows import lengths_of, longest, nested_lengths, ranges, row_ids, sparse_layout
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.values import Array, scalar
+
+_FEW_ROWS = 64
 
 
 @kernel("RaggedTensorToTensor")
@@ -28,10 +33,15 @@ def ragged_tensor_to_tensor(
         raise InvalidArgumentError("a ragged tensor needs a partition besides FIRST_DIM_SIZE")
     wanted = _outer_sizes(shape, len(levels), values)
 
+    if len(levels) == 1 and 0 < count <= _FEW_ROWS and wanted[:1] in ([], [-1], [count]) and default.ndim == 0:
+        return _row_by_row(_splits(*levels[0], count).tolist(), count, values, default, wanted[1] if wanted else -1)
+
     index: list[Array] = []
     sizes = [count]
     for kind, partition in levels:
-        rows, columns = _rows_and_columns(kind, partition, count)
+        splits = _splits(kind, partition, count)
+        lengths = splits[1:] - splits[:-1]
+        rows, columns = row_ids(lengths), ranges(0, lengths)
         index = [*(outer[rows] for outer in index), columns] if index else [rows, columns]
         sizes.append(longest(columns) + 1 if len(columns) else 0)
         count = len(columns)
@@ -68,19 +78,33 @@ def _outer_sizes(shape: Array, ragged_rank: int, values: Array) -> list[int]:
     return sizes[: ragged_rank + 1]
 
 
-def _rows_and_columns(kind: str, partition: Array, row_count: int) -> tuple[Array, Array]:
+def _splits(kind: str, partition: Array, row_count: int) -> Array:
     if kind == "ROW_SPLITS":
-        lengths = lengths_of(partition)
-        if len(lengths) > row_count:
-            raise InvalidArgumentError(f"row splits describe {len(lengths)} rows, but there are {row_count}")
+        if len(lengths_of(partition)) > row_count:
+            raise InvalidArgumentError(f"row splits describe {len(partition) - 1} rows, but there are {row_count}")
         limits.checked_shape([partition.item(-1)], 8)
-        return row_ids(lengths), ranges(0, lengths)
+        return partition
     if kind != "VALUE_ROWIDS":
         raise InvalidArgumentError(f"partition type {kind} is not supported")
     rows = partition.ravel()
-    if len(rows) and (rows.item(0) < 0 or rows.item(-1) >= row_count or np.count_nonzero(rows[1:] < rows[:-1])):
+    last = rows.item(-1) if len(rows) else -1
+    if len(rows) and (rows.item(0) < 0 or last >= row_count or np.count_nonzero(rows[1:] < rows[:-1])):
         raise InvalidArgumentError(f"row ids must be sorted and in [0, {row_count}), but are {rows}")
-    return rows, np.arange(len(rows)) - rows.searchsorted(rows)
+    limits.checked_length(last)
+    return rows.searchsorted(np.arange(last + 2))
+
+
+def _row_by_row(splits: list[int], count: int, values: Array, default: Array, width: int) -> Array:
+    """A few sentences a call is how these models are served, and then a copy for each beats an index for each value."""
+    if splits[-1] > len(values):
+        raise InvalidArgumentError(f"the partitions describe {splits[-1]} values, but there are {len(values)}")
+    if width < 0:
+        width = max(map(sub, splits[1:], splits), default=0)
+    dense = np.empty(limits.checked_shape((count, width, *values.shape[1:]), values.itemsize), values.dtype)
+    dense[...] = default
+    for row, (start, end) in enumerate(pairwise(splits)):
+        dense[row, : end - start] = values[start : min(end, start + width)]
+    return dense
 
 
 @kernel("RaggedTensorToSparse")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -12,10 +13,10 @@ from flexdelegate.errors import InvalidArgumentError, UnimplementedError
 from flexdelegate.kernels.ragged.rows import splits_of
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.text.elements import raw
-from flexdelegate.kernels.text.features import Column, Message, pad_steps, parse_records
+from flexdelegate.kernels.text.features import Column, Examples, Message, pad_steps, parse_records
 from flexdelegate.kernels.values import Array, Shape, require_rank
 from flexdelegate.protos.dtypes import DType
-from flexdelegate.protos.example import Example, SequenceExample
+from flexdelegate.protos.example import SequenceExample
 
 Shapes = list[Shape | None]
 Specs = Iterable[tuple[Any, ...]]
@@ -63,18 +64,16 @@ def _sparse_outputs(results: list[tuple[Array, ...]], is_batch: bool) -> Outputs
     return _by_output(results, 3)
 
 
-def _features(maps: list[Message], is_batch: bool, sparse: Specs, dense: Specs, ragged: Specs = ()) -> Outputs:
+def _features(
+    column: Callable[[str, DType], Column], is_batch: bool, sparse: Specs, dense: Specs, ragged: Specs = ()
+) -> Outputs:
     """Sparse indices, values and shapes; dense values; ragged values and splits."""
-    tensors = [Column.of(maps, key, dtype).dense(shape, default) for key, dtype, shape, default in dense]
+    tensors = [column(key, dtype).dense(shape, default) for key, dtype, shape, default in dense]
     return [
-        *_sparse_outputs([Column.of(maps, key, dtype).sparse() for key, dtype in sparse], is_batch),
+        *_sparse_outputs([column(key, dtype).sparse() for key, dtype in sparse], is_batch),
         tensors if is_batch else [x[0, ...] for x in tensors],
-        *_by_output([Column.of(maps, key, dtype).ragged(splits) for key, dtype, splits in ragged], 2),
+        *_by_output([column(key, dtype).ragged(splits) for key, dtype, splits in ragged], 2),
     ]
-
-
-def _examples(serialized: Array) -> list[Message]:
-    return [example.features.feature for example in parse_records(Example, serialized)]
 
 
 @kernel("ParseExampleV2", ignores=_COUNTS)
@@ -93,7 +92,7 @@ def parse_example_v2(
     dense_shapes: Shapes,
 ) -> Outputs:
     *outputs, splits = _features(
-        _examples(serialized),
+        Examples(serialized).column,
         _is_batch(serialized, names),
         _specs(sparse_keys, sparse_types),
         _specs(dense_keys, Tdense, dense_shapes, defaults),
@@ -116,7 +115,7 @@ def parse_example(
 ) -> Outputs:
     require_rank(serialized, 1, "serialized")
     sparse, dense = _specs(sparse_keys, sparse_types), _specs(dense_keys, Tdense, dense_shapes, defaults)
-    return _features(_examples(serialized), _is_batch(serialized, names), sparse, dense)
+    return _features(Examples(serialized).column, _is_batch(serialized, names), sparse, dense)
 
 
 @kernel("ParseSingleExample", ignores=_COUNTS)
@@ -132,7 +131,7 @@ def parse_single_example(
 ) -> Outputs:
     require_rank(serialized, 0, "serialized")
     sparse, dense = _specs(sparse_keys, sparse_types), _specs(dense_keys, Tdense, dense_shapes, defaults)
-    return _features(_examples(serialized), False, sparse, dense)
+    return _features(Examples(serialized).column, False, sparse, dense)
 
 
 class _Sequences:
@@ -149,7 +148,7 @@ class _Sequences:
             # In an Example such a feature would count as missing.
             if any(key in features and not features[key].WhichOneof("kind") for features in maps):
                 raise InvalidArgumentError(f"context feature {key!r} holds no list")
-        *outputs, splits = _features(maps, self.is_batch, sparse, dense, ragged)
+        *outputs, splits = _features(partial(Column.of, maps), self.is_batch, sparse, dense, ragged)
         return [*outputs, [*map(self._record_splits, splits)]]
 
     def sparse(self, specs: Specs) -> Outputs:
@@ -183,7 +182,9 @@ class _Sequences:
         if is_required and any(steps is None for steps in found):
             raise InvalidArgumentError(f"feature list {key!r} is required, but could not be found")
         lists: list[Sequence[Message]] = [[] if steps is None else steps.feature for steps in found]
-        return Column(key, list(chain.from_iterable(lists)), dtype), np.array(list(map(len, lists)), np.int64)
+        return Column.of_features(key, list(chain.from_iterable(lists)), dtype), np.array(
+            list(map(len, lists)), np.int64
+        )
 
 
 @kernel("ParseSequenceExampleV2", ignores=_COUNTS)

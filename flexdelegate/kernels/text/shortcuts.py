@@ -47,6 +47,14 @@ def shortcut(source: bytes, rewrite: bytes, matcher: Matcher, general: Replacer)
 
     def substitute(for_ascii: bool) -> Replacer:
         spelled = b"|".join(b"".join(term.spelled(for_ascii) for term in branch) for branch in branches)
+        firsts = [branch[0] for branch in branches]
+        if all(x.members and x.repeat in (b"", b"+") and (for_ascii or not x.takes_non_ascii) for x in firsts):
+            # `re` skips ahead quickly only if the pattern starts with one plain set.
+            rests = [
+                b"(?<=[%s])%s" % (re.escape(first.members), _after_one(first, rest, for_ascii))
+                for first, *rest in branches
+            ]
+            spelled = b"[%s](?:%s)" % (re.escape(b"".join(x.members for x in firsts)), b"|".join(rests))
         return partial(re.compile(spelled).sub, rewrite)
 
     members, _, repeat = terms[0]
@@ -71,6 +79,12 @@ def shortcut(source: bytes, rewrite: bytes, matcher: Matcher, general: Replacer)
         return on_ascii(text) if text.isascii() else on_rest(text)
 
     return replace
+
+
+def _after_one(first: _Term, rest: list[_Term], for_ascii: bool) -> bytes:
+    """A branch without its first character."""
+    more = [first._replace(repeat=b"*")] if first.repeat else []
+    return b"".join(term.spelled(for_ascii) for term in [*more, *rest])
 
 
 def _branches(source: bytes, matcher: Matcher) -> list[list[_Term]] | None:

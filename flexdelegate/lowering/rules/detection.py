@@ -21,6 +21,7 @@ from subgraphs import Tensor, schema
 _FLOAT32 = np.finfo(np.float32)
 _TINY, _LOWEST = float(_FLOAT32.tiny), float(_FLOAT32.min)
 _FAR = 1e30
+_FEW_SCORES = 16_000
 
 Effect = Callable[[Builder, Tensor], tuple[Tensor, Tensor]]
 """For the index of a chosen box: the factor for each score, and which boxes go."""
@@ -244,8 +245,12 @@ def combined_non_max_suppression(
     pad_per_class: bool,
     clip_boxes: bool,
 ) -> list[Tensor]:
-    b.prefer_kernel()
     batch, positions, classes = b.shape(scores)
+    # The kernel takes all classes at once and stops early, which pays for its fixed cost only with many scores.
+    if scores.is_static and batch == 1 and positions * classes <= _FEW_SCORES:
+        b.prefer_kernel_outside_builtins(scores)
+    else:
+        b.prefer_kernel()
     _require_within(b, per_class, "max_output_size_per_class", 1)
     _require_within(b, total, "max_total_size", 1)
     if 0 in (batch, classes):

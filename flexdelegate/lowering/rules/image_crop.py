@@ -1,8 +1,10 @@
-"""CropAndResize, as gathers of pixels."""
+"""CropAndResize, as gathers of pixels or as matrix products."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
+
+import numpy as np
 
 from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.dims import is_known
@@ -10,6 +12,10 @@ from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules.image_resize import as_float, pair_of_sizes
 from flexdelegate.lowering.target import Declined
 from subgraphs import Tensor
+
+_RELU = 1
+_MOST_PRODUCTS = 256
+"""Up to this many multiplications for each output value, two matrix products on XNNPACK beat the kernel."""
 
 
 class _Axis(NamedTuple):
@@ -19,6 +25,8 @@ class _Axis(NamedTuple):
     """The pixel before and the pixel after, or only the nearest."""
     fraction: Tensor
     inside: Tensor
+    sources: Tensor
+    """The positions in pixels; -1 for one that is outside."""
 
 
 def _axis(b: Builder, start: Tensor, stop: Tensor, size: Size, count: Size, nearest: bool) -> _Axis:
@@ -31,14 +39,20 @@ def _axis(b: Builder, start: Tensor, stop: Tensor, size: Size, count: Size, near
         middle = b.op("MUL", b.op("MUL", b.op("ADD", start, stop), 0.5), last)
         sources = b.op("SELECT_V2", b.op("EQUAL", gaps, 0), middle, sources)
     inside = b.op("LOGICAL_AND", b.op("GREATER_EQUAL", sources, 0.0), b.op("LESS_EQUAL", sources, last))
-    sources = b.op("SELECT_V2", inside, sources, 0.0)
+    marked, sources = (b.op("SELECT_V2", inside, sources, outside) for outside in (-1.0, 0.0))
     below = b.op("FLOOR", sources)
     fraction = b.op("SUB", sources, below)
     if nearest:
         neighbours = [b.op("ADD", below, b.op("FLOOR", b.op("MUL", fraction, 2.0)))]
     else:
         neighbours = [below, b.op("CEIL", sources)]
-    return _Axis([b.cast(x, "int32") for x in neighbours], fraction, inside)
+    return _Axis([b.cast(x, "int32") for x in neighbours], fraction, inside, marked)
+
+
+def _weights(b: Builder, axis: _Axis, size: int) -> Tensor:
+    """[boxes, positions, size]: the weight of every pixel, which is none for a position outside."""
+    offsets = b.op("SUB", b.expand(axis.sources, 2), np.arange(size, dtype=np.float32))
+    return b.op("SUB", 1.0, b.op("ABS", offsets), fusedActivationFunction=_RELU)
 
 
 def _blended(b: Builder, values: list[Tensor], fraction: Tensor) -> Tensor:
@@ -58,14 +72,27 @@ def crop_and_resize(
     method: str,
     extrapolation_value: float,
 ) -> Tensor:
-    b.prefer_kernel()
-    _, height, width, channels = b.shape(image)
+    images, height, width, channels = b.shape(image)
     crop = pair_of_sizes(b, crop_size)
+    is_fixed = image.is_static and boxes.is_static and all(map(is_known, crop)) and 0 not in b.shape(boxes)
+    is_small = is_fixed and images == 1 and height * (1 + width / crop[0]) <= _MOST_PRODUCTS
+    # Any index but 0 is an error, which only the kernel or a gather would notice.
+    as_products = is_small and method == "bilinear" and (index := b.value(box_ind)) is not None and not index.any()
+    if as_products:
+        b.prefer_kernel_outside_builtins(image)
+    else:
+        b.prefer_kernel()
     if method not in ("bilinear", "nearest") or 0 in b.shape(image) or (b.rank(boxes), b.rank(box_ind)) != (2, 1):
         raise Declined("its image is empty, or its method or its boxes are invalid")
     top, left, bottom, right = b.ops("SPLIT", 1, b.reshape(boxes, [-1, 4]), count=4, numSplits=4)
     rows = _axis(b, top, bottom, height, crop[0], method == "nearest")
     columns = _axis(b, left, right, width, crop[1], method == "nearest")
+    if as_products and b.target.in_process and extrapolation_value == 0:
+        count = b.shape(boxes)[0]
+        across = b.reshape(_weights(b, columns, width), [1, count * crop[1], width])
+        lines = b.op("BATCH_MATMUL", across, b.squeeze(b.cast(image, "float32"), 0))
+        lines = b.transpose(b.reshape(lines, [height, count, crop[1] * channels]), [1, 0, 2])
+        return b.reshape(b.op("BATCH_MATMUL", _weights(b, rows, height), lines), [count, *crop, channels])
     pixels = b.reshape(b.cast(image, "float32"), [-1, channels])
     first_row = b.op("MUL", b.expand(box_ind, 1), b.size(height))
 
