@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from flexdelegate.testing import assert_function_def_matches
 
 import flexdelegate
 from flexdelegate import register_function_def_for_subgraphs as register
+from flexdelegate.testing import assert_function_def_matches
 from subgraphs import Model, Subgraph
 from tests.graphs import ROOT, const, finished, flex, summing_model
 from tests.oracle.models import delegated, stock

@@ -58,18 +58,21 @@ class Plan:
 
     def run(self, feeds: Sequence[Value]) -> list[Value]:
         slots = [*feeds, *self._unfed]
-        label = ""
+        read, label = slots.__getitem__, ""
         try:
             # Infinities and NaN are results in TensorFlow, not warnings.
             with np.errstate(all="ignore"):
                 for label, run, inputs, outputs, last_uses in self.steps:  # noqa: B007
-                    for slot, value in zip(outputs, run(*[slots[i] for i in inputs]), strict=True):
-                        slots[slot] = value
+                    results = run(*map(read, inputs))
+                    if len(results) != len(outputs):
+                        raise KernelError(f"the kernel's number of outputs is {len(results)}, not {len(outputs)}")
+                    if outputs:  # They are consecutive.
+                        slots[outputs[0] : outputs[-1] + 1] = results
                     for slot in last_uses:
                         slots[slot] = None
         except Exception as error:
             raise located(error, label) from error
-        return [slots[i] for i in self.fetches]
+        return [*map(read, self.fetches)]
 
 
 def located(error: Exception, label: str) -> Error:
@@ -78,8 +81,6 @@ def located(error: Exception, label: str) -> Error:
         return type(error)(f"{label}: {error}")
     if isinstance(error, MemoryError | RecursionError):
         return LimitError(f"{label}: {str(error) or 'out of memory'}")
-    if isinstance(error, ValueError) and str(error).startswith("zip() argument"):
-        return KernelError(f"{label}: the kernel's number of outputs or inputs is not the node's")
     if isinstance(error, ValueError | IndexError):
         return InvalidArgumentError(f"{label}: {error}")
     return KernelError(f"{label}: {type(error).__name__}: {error}")

@@ -21,7 +21,12 @@ from flexdelegate.protos.op_defs import OpDef, op_def
 _HINTS = frozenset(
     {"use_locking", "use_cudnn_on_gpu", "use_inter_op_parallelism", "grad_a", "grad_b", "grad_x", "grad_y"}
 )
-_BLAS_MODULES = ("linalg", "matmul", "einsum", "conv", "resize", "crop", "audio")
+# Where matrix products are, whose threads must be bounded. Doing so costs microseconds, which others are spared.
+_BLAS_MODULES = tuple(
+    f"flexdelegate.kernels.{name}"
+    for name in """audio. image.crop image.resize math.decompositions math.einsum math.matmul math.solvers nn.convolution
+    nn.fused nn.normalization quantization. sparse.arithmetic""".split()
+)
 
 
 class Convention:
@@ -127,13 +132,19 @@ class BoundKernel(Convention):
 
 
 def _multiplies_matrices(function: Callable[..., Any]) -> bool:
-    return any(word in getattr(function, "func", function).__module__ for word in _BLAS_MODULES)
+    return getattr(function, "func", function).__module__.startswith(_BLAS_MODULES)
 
 
 def _flatten(result: Any) -> list[Value]:
-    if isinstance(result, tuple | list):
-        return [value for item in result for value in _flatten(item)]
-    return [] if result is None else [as_value(result)]
+    if not isinstance(result, tuple | list):
+        return [] if result is None else [as_value(result)]
+    flat = []
+    for item in result:
+        if type(item) is np.ndarray:
+            flat.append(item)
+        else:
+            flat += _flatten(item)
+    return flat
 
 
 @cache

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from flexdelegate.lowering import shapes
 from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.dims import is_known
@@ -10,7 +12,8 @@ from flexdelegate.lowering.target import Declined
 from flexdelegate.lowering.tracer import Scope
 from subgraphs import Operator, Subgraph, Tensor
 
-_OVER_BATCH = ("FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D")
+# A trip that has this much to do keeps the vector units busy by itself, and all trips at once would not fit the cache.
+_MOST_ELEMENTS_A_TRIP = 8192
 
 
 def hoist_sequences(
@@ -45,6 +48,8 @@ def hoist_sequences(
 def _batched(b: Builder, op: Operator, inputs: list[Tensor | None], found: dict[Tensor, Tensor]) -> Tensor:
     x, rank = inputs[0], b.rank(op.outputs[0])
     assert x is not None
+    if math.prod(filter(is_known, b.shape(op.outputs[0]))) > _MOST_ELEMENTS_A_TRIP:
+        raise Declined("it is large")
     stacked = [source in found for source in op.inputs]
     if op.name in shapes.UNARY or op.name in shapes.BROADCASTING:
         if any(is_stacked and b.rank(source) != rank for source, is_stacked in zip(op.inputs, stacked)):
@@ -59,10 +64,6 @@ def _batched(b: Builder, op: Operator, inputs: list[Tensor | None], found: dict[
         if shape[-1] != b.shape(op.inputs[1])[1]:
             raise Declined("it reshapes its input")
         return _copied(b, op, inputs, keepNumDims=True)
-    if op.name in _OVER_BATCH[1:] and not is_quantized(inputs[1]):
-        merged = b.reshape(x, [b.calc("MUL", *shape[:2]), *shape[2:]])
-        result = _copied(b, op, [merged, *inputs[1:]])
-        return b.reshape(result, [*shape[:2], *b.shape(result)[1:]])
     if op.name == "RESHAPE" and all(map(is_known, b.shape(op.outputs[0]))):
         return b.reshape(x, [shape[0], *b.shape(op.outputs[0])])
     if op.name in shapes.REDUCTIONS and (axes := b.known(op.inputs[1], "the axes")).size and len(shape) > 1:

@@ -93,7 +93,7 @@ def decodes(draw, case):
 def decodes_with_options(draw, case):
     subsampling, fast, ratio = draw.int(0, 2), draw.flag(), draw.choice([1, 1, 1, 2, 4, 8])
     # TensorFlow smooths chroma without the pixels beyond a crop, so its edge columns differ from the whole image's.
-    fast |= bool(subsampling) and case.op == "DecodeAndCropJpeg"
+    smooth = draw.flag() and not (subsampling and case.op == "DecodeAndCropJpeg")
     data = jpeg_file(draw, subsampling, "RGB")
     height, width = (-(-size // ratio) for size in Image.open(io.BytesIO(data)).size[::-1])
     top, left = draw.int(0, height - 1), draw.int(0, width - 1)
@@ -105,19 +105,14 @@ def decodes_with_options(draw, case):
         channels=draw.choice([0, 1, 3]),
         ratio=ratio,
         dct_method="INTEGER_FAST" if fast else "INTEGER_ACCURATE",
-        fancy_upscaling=not fast if subsampling else draw.flag(),
+        fancy_upscaling=smooth,
         try_recover_truncated=draw.flag(0.2),
     )
 
 
-@sampler("DecodeJpeg")
-def decodes_subsampled_chroma_nearly(draw, case):
-    """The one pairing of inverse DCT and upsampling that Pillow lacks is held to 12 levels of 255."""
-    case.tolerance = 12e-4
-    pixels = case.run(case.op, jpeg_file(draw, draw.int(1, 2), "RGB"), ratio=draw.choice([1, 1, 2]))
-    floats = case.run("Cast", pixels, DstT="float32")
-    case.run("Mul", floats, np.float32(1e-4))
-    case.unchecked += [pixels, floats]
+@sampler("DecodeJpeg", "DecodeImage")
+def decodes_subsampled_chroma(draw, case):
+    case.run(case.op, jpeg_file(draw, draw.int(1, 2), "RGB"))
 
 
 @sampler("EncodePng")

@@ -69,6 +69,8 @@ def example(draw, case):
     sparse, dense, ragged = groups = kinds(draw, case.op == "ParseExampleV2", variable=True)
     is_single = case.op == "ParseSingleExample" or (case.op == "ParseExampleV2" and draw.flag(0.3))
     serialized = records(draw, () if is_single else draw.shape(1, 1), lambda: Example(features=feature_map(groups)))
+    if not is_single and draw.flag(0.4):
+        serialized = serialized[draw.rng.permutation(25 * len(serialized)) // 25]  # Many are parsed another way.
     attrs = {"sparse_types": sparse.types, "dense_shapes": dense.shapes}
     if case.op == "ParseExample":
         case.run(case.op, serialized, NO_NAMES, sparse.key_list, dense.key_list, dense.defaults, **attrs)

@@ -1,19 +1,20 @@
-"""JPEG, on the libjpeg-turbo in Pillow.
+"""JPEG, on libjpeg-turbo.
 
 Pillow offers the accurate inverse DCT with smooth chroma upsampling, or the fast one with replication. TensorFlow's
-default is the fast one with smooth upsampling. Where chroma is subsampled, the upsampling asked for decides, as it
-matters more, and pixels may differ from TensorFlow's by a few levels, or about ten at high qualities, where the fast
-DCT errs most. Everywhere else they are the same.
+default is the fast one with smooth upsampling, which simplejpeg offers. What that cannot decode (a damaged file, rare
+chroma layouts) gets the upsampling asked for, and may differ from TensorFlow's pixels by about ten levels.
 """
 
 from __future__ import annotations
 
 import io
 import struct
+from contextlib import suppress
 
 import numpy as np
 
-from flexdelegate.errors import InvalidArgumentError
+from flexdelegate import limits
+from flexdelegate.errors import InvalidArgumentError, UnimplementedError
 from flexdelegate.kernels.image.pillow import decompress, invalid
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import given
@@ -41,8 +42,18 @@ def decode(
         raise InvalidArgumentError("a CMYK JPEG cannot be decoded to one channel")
     mode = "CMYK" if header.mode == "CMYK" else "L" if gray else "RGB"
     subsampled = not gray and len({layer[1:3] for layer in header.layer}) > 1
-    draft = not smooth if subsampled and ratio < 8 else dct_method != "INTEGER_ACCURATE"
+    fast = dct_method != "INTEGER_ACCURATE"
+    draft = not smooth if subsampled and ratio < 8 else fast
     height, width = -(-header.height // ratio), -(-header.width // ratio)
+    if draft != fast and mode == "RGB":
+        from simplejpeg import decode_jpeg
+
+        if ratio > 1 and max(header.size) < 8:  # simplejpeg takes a size, and several ratios would give this one.
+            raise UnimplementedError(f"a JPEG under 8 pixels wide and high cannot be decoded with ratio={ratio}")
+        limits.checked_shape((height, width, 4), 4)
+        least = {"min_height": height, "min_width": width} if ratio > 1 else {}
+        with suppress(ValueError):
+            return decode_jpeg(data, mode, fastdct=fast, fastupsample=not smooth, **least)
     pixels = decompress("JPEG", mode, height, width, data + _END * recover, "jpeg", mode, "", ratio, draft)
     if mode != "CMYK":
         return pixels
