@@ -20,11 +20,14 @@ def check_model(model: Model) -> None:
         # The runtime would recurse until the stack overflows.
         raise FormatError(f"subgraph {error.args[1][0].name!r} calls itself") from None
     depth: dict[Subgraph, int] = {}
+    # A model with no Flex op goes to the runtime as it is, and must not be refused where the runtime would take it.
+    is_rewritten = any(op.is_flex for graph in order for op in graph.ops)
     for graph in order:
         depth[graph] = 1 + max((depth[callee] for callee in calls[graph]), default=0)
         if depth[graph] > limits.MAX_NESTING:
             raise FormatError(f"its loops and functions nest deeper than limits.MAX_NESTING ({limits.MAX_NESTING})")
-        _check_dataflow(graph)
+        if is_rewritten:
+            _check_dataflow(graph)
         _check_sizes(graph)
 
 
@@ -38,7 +41,8 @@ def _check_sizes(graph: Subgraph) -> None:
 def _check_dataflow(graph: Subgraph) -> None:
     written = set(graph.inputs)
     for op in graph.ops:
-        for tensor in op.inputs:
+        # An old RESHAPE has its shape in its options, and the runtime does not read a second input.
+        for tensor in op.inputs[:1] if op.name == "RESHAPE" and op.options.get("newShape") else op.inputs:
             if tensor is None and op.is_flex:
                 raise FormatError(f"it is damaged: an input of {op.name} is left out")
             if tensor is not None and tensor not in written and tensor.data is None and not tensor.is_variable:

@@ -7,7 +7,7 @@ from flexdelegate import EagerContext, limits, protos
 from flexdelegate.errors import InvalidArgumentError, LimitError, UnimplementedError
 from flexdelegate.protos.convert import Function
 from flexdelegate.protos.dtypes import DType
-from tests.graphs import FLOAT, const, node
+from tests.graph_defs import FLOAT, const, node
 
 SPEC = {"output_types": [FLOAT], "output_shapes": [None]}
 i64 = np.int64

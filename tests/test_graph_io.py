@@ -10,7 +10,7 @@ from flexdelegate import Session, errors, load_graph_def, protos
 from flexdelegate.eager.graph_io import default_outputs, placeholders
 from flexdelegate.protos.dtypes import DType
 from flexdelegate.protos.text import parse_text
-from tests.graphs import GRAPHS, graph_of, node, recorded_runs
+from tests.graph_defs import GRAPHS, graph_of, node, recorded_runs
 
 TEXT = (GRAPHS / "scaled_sum.pbtxt").read_bytes()
 BINARY = (GRAPHS / "keras3_dense.pb").read_bytes()

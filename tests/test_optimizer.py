@@ -8,17 +8,18 @@ import pytest
 import flexdelegate
 from flexdelegate import Session, errors, limits, load_graph_def, optimize
 from flexdelegate.protos.dtypes import DType
-from tests.graphs import (
+from tests.graph_defs import (
     GRAPHS,
     POOLS,
     check_runs,
     const,
     function,
     graph_of,
-    kernels_of_one_test,  # noqa: F401
     node,
     recorded_runs,
 )
+
+pytestmark = pytest.mark.usefixtures("own_kernels")
 
 
 def ops(graph):

@@ -7,7 +7,7 @@ import flexdelegate
 from flexdelegate import EagerContext, Session, SessionOptions, errors, limits, load_graph_def, protos
 from flexdelegate.eager.planner import Planner
 from flexdelegate.protos.dtypes import DType
-from tests.graphs import (
+from tests.graph_defs import (
     GRAPHS,
     POOLS,
     call,
@@ -15,10 +15,11 @@ from tests.graphs import (
     const,
     function,
     graph_of,
-    kernels_of_one_test,  # noqa: F401
     node,
     recorded_runs,
 )
+
+pytestmark = pytest.mark.usefixtures("own_kernels")
 
 ROW = np.arange(10, dtype=np.float32)[None]
 FEEDS = {"input": ROW, "scale": 1}

@@ -13,7 +13,9 @@ from threadpoolctl import threadpool_info
 import flexdelegate
 from flexdelegate import Session, SessionOptions, errors
 from flexdelegate.protos.dtypes import DType
-from tests.graphs import GRAPHS, POOLS, call, const, function, graph_of, kernels_of_one_test, node  # noqa: F401
+from tests.graph_defs import GRAPHS, POOLS, call, const, function, graph_of, node
+
+pytestmark = pytest.mark.usefixtures("own_kernels")
 
 FEEDS = {"input": np.arange(10)[None], "scale": 1}
 TIMEOUT = 30
