@@ -1,5 +1,7 @@
 """The command line. A command imports the library and rich only when it runs, so that `--help` is quick."""
 
+import warnings
+
 import click
 
 from flexdelegate import __version__
@@ -20,3 +22,5 @@ def main() -> None:
     Example:
       flexdelegate inspect model.tflite
     """
+    # The runtime's notice about old Pythons is for programmers, and would come before every message of ours.
+    warnings.filterwarnings("ignore", "ai-edge-litert support for Python", FutureWarning)

@@ -132,7 +132,8 @@ class Partition:
             is_shape_arithmetic = all(len(shape) < 2 and sum(shape) <= 16 for shape in found)
             if is_shape_arithmetic and not kernel.is_stateful and all(value is not None for value in known):
                 try:
-                    values.update(zip(outputs, kernel.run(*known)))
+                    with np.errstate(all="ignore"):
+                        values.update(zip(outputs, kernel.run(*known)))
                 except Exception:  # The fault is reported if the node really runs on these values.
                     return None
         wanted = [slot.index for slot in self.outputs]
