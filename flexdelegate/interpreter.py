@@ -88,7 +88,7 @@ class Interpreter:
             entry.program.stock._ensure_safe()
             if not entry.is_allocated:
                 entry.resize(entry.shapes)
-                entry.allocate()
+                entry.allocate_if_possible()
 
     def resize_tensor_input(self, input_index: int, tensor_size: Sequence[int], strict: bool = False) -> None:
         with self._lock:
@@ -106,7 +106,10 @@ class Interpreter:
 
     def set_tensor(self, tensor_index: int, value: Any) -> None:
         with self._lock:
-            self._main.set(tensor_index, value)
+            entry = self._main
+            if entry.is_postponed:
+                entry.allocate()
+            entry.set(tensor_index, value)
             self._turns.wrote(tensor_index)
 
     def invoke(self) -> None:
@@ -114,6 +117,8 @@ class Interpreter:
             entry = self._main
             entry.program.stock._ensure_safe()
             if not entry.is_allocated:
+                if entry.is_postponed:
+                    entry.allocate()
                 raise StateError("Invoke called on model that is not ready: call allocate_tensors() first")
             self._turns.invoking()
             entry.invoke()

@@ -111,6 +111,7 @@ class Entry:
         self.is_allocated = False
         self.is_counting = False
         self.has_run = False
+        self.is_postponed = False
         self._spent: dict[Shapes, float] = {}
 
     def is_declared(self) -> bool:
@@ -119,7 +120,7 @@ class Entry:
     def resize(self, shapes: Shapes) -> None:
         """Choose the form for these shapes. It is allocated later."""
         engine, key = self.engine, (self.number, shapes)
-        self.shapes, self.is_allocated, self.is_counting = shapes, False, False
+        self.shapes, self.is_allocated, self.is_counting, self.is_postponed = shapes, False, False, False
         self.program, self.subgraph = engine.general, self.number
         if engine.is_single:
             return
@@ -141,6 +142,19 @@ class Entry:
     def allocate(self) -> None:
         self._or_plain(lambda: self.program.allocate(self.subgraph, self.inputs, self.shapes), keep_inputs=False)
         self.is_allocated = True
+
+    def allocate_if_possible(self) -> None:
+        """Programs allocate before they resize, when a dynamic size is still 1: too short for a convolution, say.
+
+        TensorFlow lets that pass, as it prepares most ops only when they run. The error comes if the sizes are used.
+        """
+        try:
+            self.allocate()
+        except (RuntimeError, ValueError) as error:
+            is_placeholder = self.shapes == self.first_shapes and not all(x.is_static for x in self.graph.inputs)
+            if not is_placeholder or isinstance(error, MissingKernelError):
+                raise
+            self.is_postponed = True
 
     def invoke(self) -> None:
         self.has_run = True

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 
-from flexdelegate.lowering import shapes
+import numpy as np
+
+from flexdelegate.lowering import builtin_limits, shapes
 from flexdelegate.lowering.builder import Builder, Size
+from flexdelegate.lowering.counters import EACH_ROW, Walk
 from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.emitter import is_quantized
 from flexdelegate.lowering.target import Declined
@@ -17,7 +21,7 @@ _MOST_ELEMENTS_A_TRIP = 8192
 
 
 def hoist_sequences(
-    b: Builder, body: Subgraph, indices: set[Tensor], count: Size, scope: Scope
+    b: Builder, body: Subgraph, walks: dict[Tensor, Walk], count: Size, scope: Scope
 ) -> dict[Tensor, Tensor]:
     """For each tensor of the body that can be computed ahead, its values for all trips, stacked."""
     local = {*body.inputs, *(x for op in body.ops for x in op.outputs)}
@@ -33,16 +37,47 @@ def hoist_sequences(
         if op.name == "DEQUANTIZE" and op.inputs[0].data is not None:
             weights[op.outputs[0]] = op
             local.discard(op.outputs[0])
-        elif op.name == "GATHER" and op.inputs[1] in indices and op.inputs[0] not in local and not op.options["axis"]:
-            whole = outer(op.inputs[0])
-            if whole and whole.shape and whole.shape[0] == count:
-                found[op.outputs[0]] = whole
+        elif not builtin_limits.supports("GATHER", op.outputs[0].dtype, len(op.outputs[0].shape) + 1):
+            continue
+        elif (read := _row_read(b, op)) and read[1] in walks and op.inputs[0] not in local:
+            with suppress(Declined):
+                found[op.outputs[0]] = _rows_read(b, outer(op.inputs[0]), read[0], walks[read[1]], count)
         elif any(x in found for x in op.inputs) and all(x in found or x not in local for x in op.inputs):
-            try:
+            with suppress(Declined):
                 found[op.outputs[0]] = _batched(b, op, [found.get(x) or outer(x) for x in op.inputs], found)
-            except Declined:
-                continue
     return found
+
+
+def _row_read(b: Builder, op: Operator) -> tuple[int, Tensor] | None:
+    """The axis and the index, if the op takes one whole entry along one axis, as `x[:, i]` does."""
+    if op.name == "GATHER" and not op.options["batchDims"]:
+        return op.options["axis"], op.inputs[1]
+    if op.name != "STRIDED_SLICE" or op.options["ellipsisMask"] or op.options["newAxisMask"] or op.options["offset"]:
+        return None
+    begin, strides, shrunk = b.producer(op.inputs[1], "PACK"), b.value(op.inputs[3]), op.options["shrinkAxisMask"]
+    if not begin or strides is None or (strides != 1).any() or shrunk.bit_count() != 1:
+        return None
+    others = ((1 << len(strides)) - 1) ^ shrunk
+    if op.options["beginMask"] != others or op.options["endMask"] != others:
+        return None
+    return shrunk.bit_length() - 1, begin.inputs[shrunk.bit_length() - 1]
+
+
+def _rows_read(b: Builder, whole: Tensor | None, axis: int, walk: Walk, count: Size) -> Tensor:
+    """The entries that the trips read, stacked."""
+    assert whole is not None
+    shape = b.shape(whole)
+    axis = range(len(shape))[axis]
+    if walk != EACH_ROW or shape[axis] != count:
+        # Unless the trips are known there may be none, and some builtins abort the process on an empty tensor.
+        start, trips, size = (b.static(n, "the rows that are read") for n in (walk.start, count, shape[axis]))
+        if not (trips and 0 <= start < size and 0 <= walk.at(b, trips - 1) < size):
+            raise Declined("it reads past the ends")
+        if math.prod(filter(is_known, shape)) > size * _MOST_ELEMENTS_A_TRIP:
+            raise Declined("it is large")
+        order = start + walk.step * np.arange(trips)
+        whole = b.narrow(whole, axis, start, trips) if walk.step == 1 else b.gather(whole, order, axis)
+    return b.transpose(whole, [axis, *range(axis), *range(axis + 1, len(shape))]) if axis else whole
 
 
 def _batched(b: Builder, op: Operator, inputs: list[Tensor | None], found: dict[Tensor, Tensor]) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.dims import Dim
 from flexdelegate.lowering.target import Declined
-from flexdelegate.lowering.virtual import adapt_all, flatten, unflatten
+from flexdelegate.lowering.virtual import Virtual, adapt_all, flatten, unflatten
 from subgraphs import Operator, Tensor
 
 Shape = Sequence[Dim] | None
@@ -61,7 +61,7 @@ def while_loop(
     finals = [x if skip else b.tensor(x.dtype, s, x.quantization) for x, s, skip in zip(tensors, shapes, passed_on)]
     options = {"condSubgraphIndex": test.graph, "bodySubgraphIndex": inner.graph}
     b.graph.append(Operator("WHILE", carried, [x for x, skip in zip(finals, passed_on) if not skip], options))
-    return unflatten(values, finals)
+    return [x.after_loop(b) if isinstance(x, Virtual) else x for x in unflatten(values, finals)]
 
 
 def _parameters(b: Builder, tensors: list[Tensor], shapes: list[Shape], passed_on: list[bool]) -> list[Tensor]:

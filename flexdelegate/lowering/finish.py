@@ -10,6 +10,7 @@ from flexdelegate.lowering.effects import has_effects
 from subgraphs import Operator, Subgraph, Tensor, schema
 
 CONTROL_FLOW = ("WHILE", "IF")
+_READ_IN_PLACE = ("ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE", "CONCATENATION")
 
 
 def reads(op: Operator) -> Iterator[Tensor]:
@@ -105,6 +106,34 @@ def _dequantize_in_place(graph: Subgraph) -> None:
             graph.ops.insert(0, twin.producer)
 
 
+def widen_operands(graph: Subgraph) -> None:
+    """Store as float32 the narrow constants of ops that XNNPACK does not pack weights for.
+
+    In tflite-runtime it widens them into one buffer, which the next subgraph's constants overwrite.
+    """
+    widened: dict[Tensor, Tensor] = {}
+    for op in graph.ops:
+        for i, x in enumerate(op.inputs) if op.name in _READ_IN_PLACE else ():
+            if x not in widened and (value := _dequantized(x)) is not None:
+                widened[x] = Tensor.constant(value)
+            op.inputs[i] = widened.get(x, x)
+    unread = widened.keys() - {*graph.outputs, *(x for op in graph.ops for x in op.inputs)}
+    graph.ops = [op for op in graph.ops if unread.isdisjoint(op.outputs)]
+
+
+def _dequantized(tensor: Tensor | None) -> np.ndarray | None:
+    op = tensor and tensor.producer
+    if not op or op.name != "DEQUANTIZE" or (constant := op.inputs[0]).data is None or constant.sparsity:
+        return None
+    value, quantization = constant.array().astype(np.float32), constant.quantization
+    if constant.dtype == "float16":
+        return value
+    if quantization is None or quantization.scale is None or len(quantization.scale) != 1:
+        return None
+    zero = 0 if quantization.zeroPoint is None else int(quantization.zeroPoint[0])
+    return np.asarray((value - zero) * quantization.scale[0], np.float32)
+
+
 def _twin(tensor: Tensor) -> Tensor:
     return Tensor(tensor.name, tensor.dtype, tensor.shape, quantization=tensor.quantization)
 
@@ -128,17 +157,21 @@ def copy_of(graph: Subgraph, tensor: Tensor) -> Tensor:
     return graph.add_op("RESHAPE", [tensor, shape], [_twin(tensor)]).outputs[0]
 
 
+def _would_keep(tensor: Tensor, stored: Tensor) -> bool:
+    """Whether the op that makes a tensor could take a shape that is stored for it in place of the true one."""
+    name = tensor.producer.name if tensor.producer else ""
+    if name == "SLICE":  # It trusts a shape in which no size is marked as dynamic.
+        return stored.is_static and stored.shape != tensor.shape
+    return name.startswith("SELECT") and stored.initial_shape != tensor.initial_shape  # With one-element operands.
+
+
 def restore_interface(old: Subgraph, new: Subgraph, fixed: bool) -> None:
     """Give the inputs and outputs their old names and indices and, unless shapes were `fixed`, their old shapes."""
     twins = dict(zip(old.inputs, new.inputs))
     taken = set(new.inputs)
     for i, (was, tensor) in enumerate(zip(old.outputs, new.outputs)):
         if was not in twins:
-            # With operands of one element, SELECT keeps the shape that is stored for its output.
-            selects = tensor.producer and tensor.producer.name.startswith("SELECT")
-            is_ours = (
-                tensor.producer and tensor not in taken and not (selects and was.initial_shape != tensor.initial_shape)
-            )
+            is_ours = tensor.producer and tensor not in taken and not _would_keep(tensor, was)
             twins[was] = tensor if is_ours or tensor.dtype in ("variant", "resource") else copy_of(new, tensor)
             taken.add(tensor)
         new.outputs[i] = twins[was]

@@ -7,9 +7,11 @@ from typing import Any
 
 from flexdelegate.lowering import rows
 from flexdelegate.lowering.builder import Builder
+from flexdelegate.lowering.counters import counted_loop
 from flexdelegate.lowering.effects import has_own_state, is_pure
 from flexdelegate.lowering.finish import needed
-from flexdelegate.lowering.scan import Scan, counted_loop
+from flexdelegate.lowering.scan import Scan
+from flexdelegate.lowering.target import Declined
 from flexdelegate.lowering.tracer import Scope, Tracer
 from subgraphs import Operator, Subgraph, Tensor
 
@@ -28,6 +30,14 @@ class LoopOptimizer(Tracer):
         return results
 
     def loop(self, b: Builder, op: Operator, inputs: list[Any], scope: Scope) -> list[Any]:
+        mark = len(b.graph.ops)
+        try:
+            return self._faster_loop(b, op, inputs, scope)
+        except Declined:  # The faster form has tensors of a higher rank, which may be past a builtin's limits.
+            b.graph.ops[mark:] = filter(is_pure, b.graph.ops[mark:])
+            return super().loop(b, op, inputs, scope)
+
+    def _faster_loop(self, b: Builder, op: Operator, inputs: list[Any], scope: Scope) -> list[Any]:
         cond, body = op.options["condSubgraphIndex"], op.options["bodySubgraphIndex"]
         scan = None
         if counted := counted_loop(b, cond, body, inputs, scope):
@@ -36,9 +46,7 @@ class LoopOptimizer(Tracer):
                 return scan.build()
         if (growing := _growing_rows(body)) and all(map(is_pure, cond.ops)):
             return self._growing_loop(b, cond, body, growing, inputs, scope)
-        if scan:
-            return scan.build()
-        return super().loop(b, op, inputs, scope)
+        return scan.build() if scan else super().loop(b, op, inputs, scope)
 
     def _growing_loop(
         self, b: Builder, cond: Subgraph, body: Subgraph, growing: list[Operator], inputs: list[Any], scope: Scope

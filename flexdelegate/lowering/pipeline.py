@@ -183,6 +183,8 @@ def _assembled(model: Model, entries: Sequence[Subgraph], roots: dict[Subgraph, 
             taken[graph.name] += 1
             graph.name += f"_{taken[graph.name]}" * (taken[graph.name] > 1)
     graphs = flex_ops.reachable([roots[graph] for graph in entries], flex_ops.callees(Model(called)))
+    for graph in graphs if len(graphs) > 1 else ():
+        finish.widen_operands(graph)
     if len(entries) > 1:
         graphs = _in_place(graphs, {model.subgraphs.index(graph): roots[graph] for graph in entries})
     signatures = {}

@@ -19,6 +19,11 @@ def check_rows(dtype: str, rank: int) -> None:
         raise Declined(f"the builtin DYNAMIC_UPDATE_SLICE does not take {dtype} of rank {rank}{hint}")
 
 
+def scalar(b: Builder, size: Size) -> Tensor:
+    size = b.size(size)
+    return b.constant(size) if is_known(size) else size
+
+
 def set_row(b: Builder, rows: Tensor, index: Size, row: Tensor) -> Tensor:
     check_rows(rows.dtype, b.rank(rows))
     index, count = b.size(index), b.shape(rows)[0]

@@ -11,6 +11,7 @@ from flexdelegate import limits
 from flexdelegate.lowering import rows
 from flexdelegate.lowering.batching import hoist_sequences
 from flexdelegate.lowering.builder import Builder, Size
+from flexdelegate.lowering.counters import EACH_ROW, Walk, walks_in
 from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.finish import needed, reads
 from flexdelegate.lowering.tracer import Scope
@@ -28,52 +29,16 @@ UNROLLED_TRIPS = 4
 REPEATED_BYTES = 400 << 10
 
 
-def counted_loop(
-    b: Builder, cond: Subgraph, body: Subgraph, inputs: list[Tensor], scope: Scope
-) -> tuple[Size, set[int]] | None:
-    """The trip count and the positions of the counters, if the condition only holds counters under fixed limits."""
-    counters = {i for i, x in enumerate(body.inputs) if x.dtype == "int32" and _counts_up(b, x, body.outputs[i])}
-    if any(op.name not in ("LOGICAL_AND", "LESS", "GREATER") for op in cond.ops):
-        return None
-    trips, pending = [], [cond.outputs[0]]
-    while pending:
-        op = pending.pop().producer
-        if op not in cond.ops or op is None:
-            return None
-        if op.name == "LOGICAL_AND":
-            pending += op.inputs
-            continue
-        counter, limit = op.inputs if op.name == "LESS" else op.inputs[::-1]
-        if counter not in cond.inputs or cond.inputs.index(counter) not in counters or limit.shape != ():
-            return None
-        if limit in cond.inputs or limit.producer in cond.ops:
-            return None
-        trips.append(b.calc("SUB", scope[limit], inputs[cond.inputs.index(counter)]))
-    count = b.calc("MINIMUM", *trips)
-    if is_known(count):
-        return max(count, 0), counters
-    return b.elements(count)[0] or b.sizes(b.calc("MAXIMUM", count, 0))[0], counters
-
-
-def _counts_up(b: Builder, variable: Tensor, following: Tensor) -> bool:
-    add = b.producer(following, "ADD")
-    if not add or variable not in add.inputs or following.shape != () or variable.shape != ():
-        return False
-    step = b.value(add.inputs[add.inputs[0] is variable])
-    return step is not None and step == 1
-
-
-def _row_writes(body: Subgraph, indices: set[Tensor]) -> dict[int, Operator]:
+def _row_writes(body: Subgraph, walks: dict[Tensor, Walk]) -> dict[int, Operator]:
     """By position, the SET_ROW of each variable that the body does nothing to but set, or add, this trip's row."""
     uses = Counter([*body.outputs, *(x for op in body.ops for x in reads(op))])
     writes = {}
     for position, (variable, result) in enumerate(zip(body.inputs, body.outputs)):
         op = result.producer
-        if op and op.name == "SET_ROW" and op.inputs[1] in indices:
-            source, following = op.inputs[0], body.outputs[body.inputs.index(op.inputs[1])]
-            grows = (
-                source.producer and source.producer.name == "GROW" and source.producer.inputs == [variable, following]
-            )
+        if op and op.name == "SET_ROW" and (walk := walks.get(op.inputs[1])) and abs(walk.step) == 1:
+            source, growth = op.inputs[0], op.inputs[0].producer
+            grows = growth and growth.name == "GROW" and growth.inputs[0] is variable
+            grows = grows and growth and walk == EACH_ROW and walks.get(growth.inputs[1]) == Walk(1, 1)
             if (grows or source is variable) and uses[variable] == uses[source] == uses[result] == 1:
                 writes[position] = op
     return writes
@@ -88,16 +53,16 @@ class Scan:
         inputs: list[Tensor],
         scope: Scope,
         count: Size,
-        counters: set[int],
+        counters: dict[int, Walk],
         may_repeat: bool,
     ) -> None:
         self.tracer, self.b, self.body, self.inputs, self.scope = tracer, b, body, inputs, scope
         self.count, self.counters, self.may_repeat = count, counters, may_repeat
         self.name = body.name.removesuffix("_body")
-        self.indices = {body.inputs[i] for i in counters if b.size(inputs[i]) == 0}
-        self.writes = _row_writes(body, self.indices)
+        self.walks = walks_in(b, body, counters)
+        self.setters = self.writes = _row_writes(body, self.walks)
         self.states = [i for i in range(len(inputs)) if i not in counters and i not in self.writes]
-        self.sequences = hoist_sequences(b, body, self.indices, count, scope)
+        self.sequences = hoist_sequences(b, body, self.walks, count, scope)
         self.ready = {
             i: self.sequences[op.inputs[2]] for i, op in self.writes.items() if op.inputs[2] in self.sequences
         }
@@ -119,15 +84,37 @@ class Scan:
             self.row_shapes = [b.shape(buffer)[1:] for buffer in buffers]
             states, collected = self._nested(states)
         finals = dict(zip(self.states, states))
-        for i, new in [*zip(self.writes, collected), *self.ready.items()]:
-            grows = self.body.outputs[i].producer.inputs[0] is not self.body.inputs[i]
-            buffer = rows.grow(b, self.inputs[i], count) if grows else self.inputs[i]
-            if b.shape(buffer)[0] == count or (grows and b.shape(self.inputs[i])[0] == 0):
-                finals[i] = new
-            else:
-                fits = b.op("LESS_EQUAL", b.size(count), b.size(b.shape(buffer)[0]), dtype="bool")
-                finals[i] = rows.write_rows(b, buffer, rows.guarded(b, b.constant(0), fits), new)
-        return [finals[i] if i in finals else b.op("ADD", x, b.size(count)) for i, x in enumerate(self.inputs)]
+        finals |= {i: self._written(i, new) for i, new in [*zip(self.writes, collected), *self.ready.items()]}
+        finals |= {i: rows.scalar(b, walk.at(b, count)) for i, walk in self.counters.items()}
+        return [finals[i] for i in range(len(self.inputs))]
+
+    def _written(self, position: int, new: Tensor) -> Tensor:
+        """The final value of a buffer, given the rows that the trips wrote, in their order."""
+        b, count, buffer = self.b, self.count, self.inputs[position]
+        source, index, _ = self.setters[position].inputs
+        walk, have = self.walks[index], b.shape(buffer)[0]
+        if source is not self.body.inputs[position]:
+            if have == 0:
+                return new
+            buffer = rows.grow(b, buffer, count)
+            have = b.shape(buffer)[0]
+        if walk == EACH_ROW and have == count:
+            return new
+
+        def write(inner: Builder) -> list[Tensor]:
+            last = inner.calc("SUB", count, 1)
+            low = rows.scalar(inner, walk.start if walk.step == 1 else walk.at(inner, last))
+            # The order depends on the check, which so stays even where all rows are replaced.
+            low_ok = rows.checked_index(inner, low, inner.calc("SUB", have, last))
+            order = inner.arange(count)
+            order = order if walk.step == 1 else inner.op("SUB", rows.scalar(inner, last), order)
+            order = inner.op("ADD", order, inner.op("SUB", low_ok, low))
+            ordered = inner.gather(new, order)
+            return [rows.write_rows(inner, buffer, low_ok, ordered)]
+
+        has_trips = b.op("GREATER", rows.scalar(b, count), 0)
+        (result,) = b.branch(has_trips, write, lambda _: [buffer], f"{self.name}_rows")
+        return result
 
     def unrolls(self) -> bool:
         if not is_known(self.count) or (self.count > 1 and not self.may_repeat):
@@ -151,9 +138,9 @@ class Scan:
 
     def _trip(self, b: Builder, index: Size, states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         """The next states, and the rows that one trip writes."""
-        index = b.constant(index) if is_known(index) else index
+        index = rows.scalar(b, index)
         local = Scope(b, self.scope, zip([self.body.inputs[i] for i in self.states], states))
-        local.update({self.body.inputs[i]: b.op("ADD", index, self.inputs[i]) for i in self.counters})
+        local.update({self.body.inputs[i]: rows.scalar(b, walk.at(b, index)) for i, walk in self.counters.items()})
         local.update({x: b.gather(whole, index) for x, whole in self.sequences.items()})
         self.tracer.replay(b, self.body, self.ops, local)
         results = [local[x] for x in self.results]
@@ -197,7 +184,7 @@ class Scan:
             offset = inner.calc("SUB", index, start)
             return [following, *after, *(rows.write_rows(inner, x, offset, y) for x, y in zip(values[split:], new))]
 
-        first = b.constant(start) if is_known(start) else start
+        first = rows.scalar(b, start)
         name = self.name if len(strides) == 1 else f"{self.name}_by{stride}"
         _, *values = b.while_loop(lambda c, i, *_: c.op("LESS", i, stop), body, [first, *states, *blanks[-1]], name)
         return values[:split], values[split:]

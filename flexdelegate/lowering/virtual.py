@@ -35,6 +35,10 @@ class Virtual:
         """
         raise NotImplementedError
 
+    def after_loop(self, b: Builder) -> Virtual:
+        """This value as a loop leaves it, for checks that would be too slow on every trip."""
+        return self
+
     def through_builtin(self, b: Builder, op: Operator, inputs: list[Any]) -> list[Any]:
         """The results of a builtin that has this among its inputs."""
         raise Declined(f"the builtin {op.name} reads it")

@@ -33,6 +33,10 @@ class ListValue(Virtual):
     """Some sizes of the buffer are 1 until the first element is stored."""
     declares_all: bool = False
     """`declared` is all that the list was made with: no size in it was left to run time."""
+    capacity: Tensor | None = None
+    """The most elements that pushes may give it, or -1."""
+    may_overflow: bool = False
+    """A loop has pushed onto it since its length was last held to the capacity."""
 
     def parts(self) -> list[Tensor]:
         return [self.length, self.buffer] if self.buffer else [self.length]
@@ -43,6 +47,8 @@ class ListValue(Virtual):
     def adapted(self, b: Builder, other: ListValue) -> ListValue:
         if self.dtype != other.dtype:
             raise Declined("control flow merges lists of two dtypes")
+        if self.capacity is not other.capacity:
+            raise Declined("control flow merges lists of two capacities")
         new = self
         if other.buffer and not self.buffer:
             shape = b.shape(other.buffer)[1:]
@@ -55,6 +61,16 @@ class ListValue(Virtual):
         if differs and (new.declares_all or new.declared not in (None, other.declared)):
             new = replace(new, declared=new.declared if new.declared == other.declared else None, declares_all=False)
         return replace(new, **dict.fromkeys(flags, True)) if flags else new  # type: ignore[arg-type]
+
+    def after_loop(self, b: Builder) -> ListValue:
+        if not (self.may_overflow and self.capacity):
+            return self
+        fits = b.op("LOGICAL_OR", b.op("LESS_EQUAL", self.length, self.capacity), b.op("EQUAL", self.capacity, -1))
+        length = rows.guarded(b, self.length, fits)
+        # The length now depends on the check, and whatever reads the buffer on the length.
+        new = replace(self, length=length, may_overflow=False, has_spare_rows=True)
+        new.origins = self.origins
+        return new
 
     def with_buffer(self, b: Builder, *hints: Dims | None) -> ListValue:
         if self.buffer:
@@ -76,7 +92,7 @@ class ListValue(Virtual):
             raise Declined("its elements may differ in shape; a full element_shape, or --shape, would settle it")
         buffer = self.with_buffer(b, hint).buffer
         assert buffer
-        index = _scalar(b, index)
+        index = rows.scalar(b, index)
         return b.gather(buffer, rows.checked_index(b, index, self.length) if self.has_spare_rows else index)
 
     def holding(self, b: Builder, shape: Dims) -> ListValue:
@@ -107,7 +123,7 @@ class ListValue(Virtual):
         if rows_now[:1] == (1,) and b.size(index) == 0 and len(rows_now) == b.rank(item) + 1:
             # The only element is replaced, so there is no other whose shape it must share.
             return replace(self, buffer=b.expand(item, 0))
-        new, index = self.holding(b, b.shape(item)), _scalar(b, index)
+        new, index = self.holding(b, b.shape(item)), rows.scalar(b, index)
         assert new.buffer
         if may_grow:
             count = b.op("ADD", index, 1)
@@ -123,13 +139,8 @@ class ListValue(Virtual):
         return replace(new, buffer=b.set_row(new.buffer, index, item))
 
 
-_FLAGS = ("has_spare_rows", "has_stale_rows", "is_unproven", "stretches")
+_FLAGS = ("has_spare_rows", "has_stale_rows", "is_unproven", "stretches", "may_overflow")
 _LIST = (ListValue,)
-
-
-def _scalar(b: Builder, size: Size) -> Tensor:
-    size = b.size(size)
-    return b.constant(size) if is_known(size) else size
 
 
 def _merged(*shapes: Dims | None) -> Dims | None:
@@ -165,13 +176,13 @@ def new_list(b: Builder, dtype: str, declared: Dims | None, length: Size) -> Lis
     rows.check_rows(dtype, 0)
     if is_known(length := b.size(length)) and length < 0:
         raise Declined("its length is negative")
-    return ListValue(dtype, declared, _scalar(b, length))
+    return ListValue(dtype, declared, rows.scalar(b, length))
 
 
 def from_rows(b: Builder, tensor: Tensor, declared: Dims | None) -> ListValue:
     rows.check_rows(tensor.dtype, b.rank(tensor))
     _merged(declared, b.shape(tensor)[1:])
-    return ListValue(tensor.dtype, declared, _scalar(b, b.shape(tensor)[0]), tensor)
+    return ListValue(tensor.dtype, declared, rows.scalar(b, b.shape(tensor)[0]), tensor)
 
 
 def gathered(b: Builder, source: ListValue, indices: Tensor, hint: Dims | None) -> Tensor:
@@ -199,7 +210,7 @@ def concatenated(b: Builder, source: ListValue, hint: Dims | None) -> tuple[Tens
         raise Declined("its elements may differ in length")
     stacked = source.elements(b, hint)
     count, each, *rest = b.shape(stacked)
-    lengths = b.fill([count], b.cast(_scalar(b, each), "int64"), "int64")
+    lengths = b.fill([count], b.cast(rows.scalar(b, each), "int64"), "int64")
     return b.reshape(stacked, [b.calc("MUL", count, each), *rest]), lengths
 
 
@@ -210,9 +221,8 @@ def reserve(b: Builder, shape: Tensor, count: Tensor, *, element_dtype: DType) -
 
 @rule("EmptyTensorList")
 def empty(b: Builder, shape: Tensor, max_num_elements: Tensor, *, element_dtype: DType) -> ListValue:
-    if b.size(max_num_elements) != -1:
-        raise Declined("builtins cannot refuse a push onto a full list")
-    return _declared_by(b, shape, new_list(b, str(element_dtype), element_shape(b, shape), 0))
+    new = _declared_by(b, shape, new_list(b, str(element_dtype), element_shape(b, shape), 0))
+    return new if b.size(max_num_elements) == -1 else replace(new, capacity=rows.scalar(b, max_num_elements))
 
 
 @rule("TensorListFromTensor")
@@ -246,12 +256,15 @@ def get_item(b: Builder, source: Any, index: Tensor, shape: Tensor, *, element_d
 
 @rule("TensorListPushBack", takes=_LIST)
 def push_back(b: Builder, source: Any, item: Tensor) -> ListValue:
-    return as_list(source).stored(b, as_list(source).length, item, may_grow=True)
+    new = as_list(source).stored(b, as_list(source).length, item, may_grow=True)
+    if new.capacity and not b.in_loop:
+        raise Declined("only a loop's pushes can be held to a list's capacity")
+    return replace(new, may_overflow=bool(new.capacity))
 
 
 @rule("TensorListPopBack", takes=_LIST)
 def pop_back(b: Builder, source: Any, shape: Tensor, *, element_dtype: DType) -> tuple[ListValue, Tensor]:
-    source = as_list(source, element_dtype).with_buffer(b, element_shape(b, shape))
+    source = as_list(source, element_dtype).after_loop(b).with_buffer(b, element_shape(b, shape))
     last = b.op("SUB", source.length, 1)
     item = replace(source, has_spare_rows=False).row(b, last, None)
     return replace(source, length=last, has_spare_rows=True, has_stale_rows=True), item
@@ -321,7 +334,7 @@ def concat_lists(b: Builder, first: Any, second: Any, *, element_dtype: DType) -
 @rule("ZerosLike", takes=_LIST)
 def zeros_like(b: Builder, source: Any) -> ListValue:
     source = as_list(source)
-    return replace(source, buffer=source.buffer and b.zeros(b.shape(source.buffer), source.dtype))
+    return replace(source, buffer=source.buffer and b.zeros(b.shape(source.buffer), source.dtype), capacity=None)
 
 
 @rule("AddN", takes=_LIST)
