@@ -97,6 +97,15 @@ def transpose_as_a_flag(b: Builder, op: Operator) -> Tensor | None:
     return redone(b, op, [left, op.inputs[1]], adjX=False)
 
 
+@simplifies("BATCH_MATMUL")
+def square_of_a_transpose(b: Builder, op: Operator) -> Tensor | None:
+    """LiteRT's XNNPACK folds the right operand's transpose into a flag, which spoils the left one if it is the same."""
+    left, right = op.inputs
+    if left is not right or op.options["adjY"] or not b.producer(right, "TRANSPOSE"):
+        return None
+    return redone(b, op, [left, b.transpose(right, _last_two_swapped(b.rank(right)))], adjY=True)
+
+
 @simplifies("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN")
 def reduce_the_last_axis(b: Builder, op: Operator) -> Tensor | None:
     """XNNPACK is several times slower if axes of size 1 follow the reduced one."""
@@ -105,3 +114,16 @@ def reduce_the_last_axis(b: Builder, op: Operator) -> Tensor | None:
         return None
     axes = sorted({axis % b.rank(x) for axis in b.known(op.inputs[1], "the axes").ravel().tolist()} - {b.rank(x) - 1})
     return b.reshape(b.reduce(op.name, b.reshape(x, b.shape(x)[:-1]), axes), shape)
+
+
+@simplifies("CONV_2D")
+def pad_an_image_as_small_as_its_filter(b: Builder, op: Operator) -> Tensor | None:
+    """Without XNNPACK, tflite-runtime writes one pixel only if the two are of a size and no padding comes first."""
+    x, options = op.inputs[0], op.options
+    window = b.shape(op.inputs[1])[1:3]
+    if options["padding"] != shapes.SAME or window not in ((1, 2), (2, 1), (2, 2)) or b.shape(x)[1:3] != window:
+        return None
+    if is_quantized(x) or options["dilationHFactor"] * options["dilationWFactor"] != 1:
+        return None
+    after = [[0, size - 1 if options[f"stride{axis}"] == 1 else 0] for size, axis in zip(window, "HW")]
+    return redone(b, op, [b.op("PAD", x, [[0, 0], *after, [0, 0]]), *op.inputs[1:]], padding=shapes.VALID)
