@@ -137,8 +137,9 @@ def test_float16_constants_of_two_loops_stay_apart(runtime):
 
         [y], more = counted_loop(graph, const(5), [y], step, f"loop{len(callees)}")
         callees += more
-    run = stock(flexdelegate.lower(finished(graph, *callees, y=y)).content, runtime).get_signature_runner()
-    np.testing.assert_array_equal(run(x=np.zeros(4, np.float32))["y"], [1] * 4)
+    interpreter = stock(flexdelegate.lower(finished(graph, *callees, y=y)).content, runtime)
+    interpreter.allocate_tensors()  # In tflite-runtime, a signature runner alone does not bring XNNPACK in.
+    np.testing.assert_array_equal(interpreter.get_signature_runner()(x=np.zeros(4, np.float32))["y"], [1] * 4)
 
 
 def test_an_output_outgrows_the_shape_that_the_file_stores(runtime):
