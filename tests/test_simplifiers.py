@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import flexdelegate
+from flexdelegate.lowering.aliasing import separate_overwritten_views
 from subgraphs import Subgraph
 from tests.graphs import builtin, const, finished, flex
 from tests.oracle.models import stock
@@ -79,3 +80,21 @@ def test_an_image_as_small_as_its_filter(size, stride, runtime):
     sums_to_the_corner = x[:, ::-1, ::-1].cumsum(1).cumsum(2)[:, ::-1, ::-1]
     got = stock(flexdelegate.lower(content).content, runtime, False).get_signature_runner("run")(x=x)["y"]
     np.testing.assert_array_equal(got, sums_to_the_corner[:, ::stride, ::stride])
+
+
+@pytest.mark.parametrize("views", [1, 2])
+@pytest.mark.parametrize("first", ["SUB", "RESHAPE"])
+def test_a_result_outlives_arithmetic_on_its_view(first, views, runtime):
+    graph, x = Subgraph("main"), np.arange(6, dtype=np.int32)
+    owner = builtin(graph, "NEG", graph.add_input("x", "int32", (6,)), shape=(6,))
+    view = shared = builtin(graph, first, owner, const([6]), shape=(6,))
+    for shape in [(2, 3), (3, 2)][:views]:
+        view = builtin(graph, "RESHAPE", view, const(shape), shape=shape)
+    raised = builtin(graph, "NEG", builtin(graph, "ADD", view, const(100), shape=shape), shape=shape)
+    graph.outputs = [builtin(graph, "NEG", shared, shape=(6,))]
+    separate_overwritten_views(graph)
+    got = stock(finished(graph, kept=graph.outputs.pop(), raised=raised), runtime, False).get_signature_runner("run")(
+        x=x
+    )
+    want = x + 6 * (first == "SUB")
+    assert (got["kept"].tolist(), got["raised"].ravel().tolist()) == (want.tolist(), (want - 100).tolist())
