@@ -142,7 +142,7 @@ class Drafter(Tracer):
             dtypes = [DType.of(x.dtype) for x in inputs]
             found = kernel.output_shapes(shapes, dtypes, [b.value(x) for x in inputs], len(op.outputs))
         elif node.op in _KEEP_CHANNELS and len(op.outputs[0].shape or ()) == len(shapes[0]) == 4:
-            stored = op.outputs[0].shape if b.target.trust_shapes and b.target.trust_stored else (None,) * 4
+            stored: Any = op.outputs[0].shape if b.target.trust_shapes and b.target.trust_stored else (None,) * 4
             found = [(*(dim if is_known(dim) else None for dim in stored[:3]), shapes[0][3])]
         if found is None:
             return op.outputs

@@ -81,11 +81,11 @@ def reduce_before_the_transpose(b: Builder, op: Operator) -> Tensor | None:
         return None
     order = _order(b, inner)
     axes = {order[axis] for axis in b.known(op.inputs[1], "the axes").ravel().tolist()}
-    kept = [axis for axis in order if axis not in axes and inner.inputs[0].shape[axis] != 1]
+    kept = [axis for axis in order if axis not in axes and b.shape(inner.inputs[0])[axis] != 1]
     if kept != sorted(kept) or not (make := _for_free(b, x, np.argsort(order).tolist())):
         return None
     source = make()
-    return b.reshape(b.reduce(op.name, source, [a for a in sorted(axes) if source.shape[a] != 1], keep=True), shape)
+    return b.reshape(b.reduce(op.name, source, [a for a in sorted(axes) if b.shape(source)[a] != 1], keep=True), shape)
 
 
 @simplifies("BATCH_MATMUL")
