@@ -112,6 +112,7 @@ class Entry:
         self.is_counting = False
         self.has_run = False
         self.is_postponed = False
+        self._is_primary = False
         self._spent: dict[Shapes, float] = {}
 
     def is_declared(self) -> bool:
@@ -140,7 +141,13 @@ class Entry:
             self.program = engine.plain
 
     def allocate(self) -> None:
-        self._or_plain(lambda: self.program.allocate(self.subgraph, self.inputs, self.shapes), keep_inputs=False)
+        def step() -> None:
+            self.program.allocate(self.subgraph, self.inputs, self.shapes, self._is_primary)
+
+        try:
+            step()
+        except (RuntimeError, ValueError) as error:
+            self._recover(error, step, keep_inputs=False)
         self.is_allocated = True
 
     def allocate_if_possible(self) -> None:
@@ -148,6 +155,7 @@ class Entry:
 
         TensorFlow lets that pass, as it prepares most ops only when they run. The error comes if the sizes are used.
         """
+        self._is_primary = True
         try:
             self.allocate()
         except (RuntimeError, ValueError) as error:
@@ -188,12 +196,6 @@ class Entry:
         self._spent[self.shapes] = (
             self._spent[self.shapes] + time.perf_counter() - start if self.shapes in self._spent else 0
         )
-
-    def _or_plain(self, step: Callable[[], None], keep_inputs: bool) -> None:
-        try:
-            step()
-        except (RuntimeError, ValueError) as error:
-            self._recover(error, step, keep_inputs)
 
     def _recover(self, error: Exception, step: Callable[[], None], keep_inputs: bool) -> None:
         """Where builtins of ours fail, the original ops either succeed or say what is wrong in the model's terms."""

@@ -46,10 +46,11 @@ class Program:
         if is_rewritten:
             keep_strings_in_python(self.binding, model)
 
-    def allocate(self, subgraph: int, inputs: list[int], shapes: tuple[Shape, ...]) -> None:
+    def allocate(self, subgraph: int, inputs: list[int], shapes: tuple[Shape, ...], as_primary: bool) -> None:
+        """tflite-runtime brings in XNNPACK only `as_primary`, the way of `allocate_tensors` but not of signatures."""
         if self._allocated.get(subgraph) != shapes:
             self.resize(subgraph, inputs, shapes)
-            self.stock._interpreter.AllocateTensors(subgraph)
+            self.stock._interpreter.AllocateTensors(*[] if as_primary else [subgraph])
             self._allocated[subgraph] = shapes
 
     def resize(self, subgraph: int, inputs: list[int], shapes: tuple[Shape, ...], strict: bool = False) -> None:

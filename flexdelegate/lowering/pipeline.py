@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from flexdelegate import flex_ops, limits
 from flexdelegate.errors import Error, LimitError, ModelError
 from flexdelegate.lowering import finish
+from flexdelegate.lowering.aliasing import separate_overwritten_views
 from flexdelegate.lowering.drafting import Drafter
 from flexdelegate.lowering.emitter import Facts
 from flexdelegate.lowering.raising import raise_slow_builtins
@@ -185,6 +186,8 @@ def _assembled(model: Model, entries: Sequence[Subgraph], roots: dict[Subgraph, 
     graphs = flex_ops.reachable([roots[graph] for graph in entries], flex_ops.callees(Model(called)))
     for graph in graphs if len(graphs) > 1 else ():
         finish.widen_operands(graph)
+    for graph in graphs:
+        separate_overwritten_views(graph)
     if len(entries) > 1:
         graphs = _in_place(graphs, {model.subgraphs.index(graph): roots[graph] for graph in entries})
     signatures = {}

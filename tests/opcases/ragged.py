@@ -26,6 +26,8 @@ def to_tensor(draw, case):
     shape += [draw.choice([-1, size]) for size in values.shape[1:]] + [1] * draw.flag(0.03)
     shape = np.array(shape if draw.flag(0.7) else -1, draw.choice(INDEX))
     default = draw.array(values.dtype, draw.broadcastable(values.shape[1:]))
+    # TensorFlow checks a default of lower rank against the first dimensions, yet broadcasts it along the last.
+    case.beyond_tensorflow = 0 < default.ndim < values.ndim - 1
     case.run(case.op, shape, values, default, partitions, row_partition_types=kinds)
 
 

@@ -80,6 +80,9 @@ class CaseModel:
 
     def results(self, interpreter):
         """Each step's outputs, with None for a handle."""
+        for name, tensor in interpreter.get_signature_runner("run").get_input_details().items():
+            interpreter.resize_tensor_input(tensor["index"], self.inputs[name].shape)
+        interpreter.allocate_tensors()  # On tflite-runtime, a signature runner alone would not bring in XNNPACK.
         inputs = {k: for_runtime(v) for k, v in self.inputs.items()}
         try:
             got = interpreter.get_signature_runner("run")(**inputs)
