@@ -24,8 +24,8 @@ _HINTS = frozenset(
 # Where matrix products are, whose threads must be bounded. Doing so costs microseconds, which others are spared.
 _BLAS_MODULES = tuple(
     f"flexdelegate.kernels.{name}"
-    for name in """audio. image.crop image.resize math.decompositions math.einsum math.matmul math.solvers nn.convolution
-    nn.fused nn.normalization quantization. sparse.arithmetic""".split()
+    for name in """audio. image.crop image.resize math.decompositions math.einsum math.matmul math.solvers
+    nn.convolution nn.fused nn.normalization quantization. sparse.arithmetic""".split()
 )
 
 

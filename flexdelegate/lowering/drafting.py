@@ -88,6 +88,8 @@ class Drafter(Tracer):
             raise Declined("a kernel of your own defines it")
         if any(type(x) is Tensor and is_quantized(x) for x in [*inputs, *op.outputs]):
             raise Declined("it works on quantized tensors")
+        if b.target.runtime == "tflite-runtime" and any(type(x) is Tensor and x.dtype == "float16" for x in op.outputs):
+            raise Declined("this runtime's XNNPACK takes every float16 tensor for weights")
         virtuals = [x for x in inputs if isinstance(x, Virtual)]
         reasons = []
         for rule in registry.find(node.op):

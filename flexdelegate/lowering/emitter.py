@@ -55,6 +55,8 @@ class Facts:
         self.shared: set[Tensor] = set()
         """Tensors with several readers in the graph being replayed. Fusing one into a reader would compute it twice."""
         self.constants: dict[Any, Tensor] = {}
+        self.foldable_bytes = 16 * limits.MAX_FOLDED_BYTES
+        """What folding may still make. Each constant of the file adds its own size."""
 
 
 def is_quantized(tensor: Tensor | None) -> bool:
@@ -97,9 +99,9 @@ class Emitter:
         array = np.asarray(value, dtype and numpy_dtype(dtype))
         if dtype is None and not isinstance(value, np.ndarray | np.generic) and array.dtype.kind in "if":
             array = array.astype(np.float32 if array.dtype.kind == "f" and array.size else np.int32)
-        return self.adopt(Tensor.constant(array))
+        return self.adopt(Tensor.constant(array), is_new=True)
 
-    def adopt(self, constant: Tensor) -> Tensor:
+    def adopt(self, constant: Tensor, is_new: bool = False) -> Tensor:
         """Our copy of a constant. Equal small ones are one tensor, so that the ops on them can be shared."""
         assert constant.data is not None
         plain = len(constant.data) <= _SMALL_BYTES and not is_quantized(constant) and not constant.sparsity
@@ -108,6 +110,7 @@ class Emitter:
             copy = Tensor(constant.name, constant.dtype, constant.shape, constant.data)
             copy.quantization, copy.sparsity = constant.quantization, constant.sparsity
             self.facts.constants[key] = self.facts.constants[copy] = copy
+            self.facts.foldable_bytes += len(constant.data) * (-1 if is_new else 1)
         return self.facts.constants[key]
 
     def value(self, tensor: Tensor | None) -> Any:
@@ -226,7 +229,7 @@ class Emitter:
     def worth_folding(self, inputs: Sequence[Tensor], output_bytes: int) -> bool:
         """A file must not grow by folding, unless it is to have no op that a GPU lacks."""
         if self.target.in_process or self.target.unroll:
-            return output_bytes <= limits.MAX_FOLDED_BYTES
+            return output_bytes <= min(limits.MAX_FOLDED_BYTES, max(_SMALL_BYTES, self.facts.foldable_bytes))
         return output_bytes <= max(_SMALL_BYTES, sum(len(x.data or b"") for x in inputs))
 
     def _folded(self, op: Operator) -> list[Tensor] | None:

@@ -53,7 +53,7 @@ def into_the_layer(b: Builder, op: Operator) -> Tensor | None:
         old = np.zeros(channels, np.float32) if bias is None else b.known(bias, "the bias")
         bias = b.constant(old + vector if op.name == "ADD" else old * vector)
         if op.name == "MUL":
-            values = b.known(weights, "the weights")
+            values = b.known(layer.inputs[1], "the weights")
             # Weights that other layers share would be stored twice.
             if not b.target.in_process or not b.worth_folding([], values.nbytes) or values.dtype != np.float32:
                 return None

@@ -90,8 +90,8 @@ def square(b: Builder, op: Operator) -> Tensor | None:
 @simplifies("FULLY_CONNECTED")
 def constant_on_the_right(b: Builder, op: Operator) -> Tensor | None:
     """For `matrix @ vector`, converters make the vector the weights, and XNNPACK takes only constant ones."""
-    matrix, rows, bias = [*op.inputs, None][:3]
-    if bias or rows.data is not None or b.value(matrix) is None or not b.rank(matrix) == b.rank(rows) == 2:
+    matrix, rows, *bias = op.inputs
+    if any(bias) or rows.data is not None or b.value(matrix) is None or not b.rank(matrix) == b.rank(rows) == 2:
         return None
     if b.shape(matrix)[1] != b.shape(rows)[1] or rows.dtype != "float32" or b.producer(rows, "DEQUANTIZE"):
         return None

@@ -39,9 +39,10 @@ def _gains(op: Operator, readers: dict[Tensor, list[Operator]]) -> bool:
         return follows and x.dtype == "float32" and len(x.shape or ()) > 1
     # These builtins copy an image a pixel, or a channel, at a time. With static shapes, XNNPACK has them instead.
     image = result if op.name == "PACK" else x
-    is_image = len(image.shape or ()) > 2 and image.shape[-1] in range(1, _FEW_CHANNELS + 1) and not image.is_static
+    shape = image.shape or ()
+    is_image = len(shape) > 2 and shape[-1] in range(1, _FEW_CHANNELS + 1) and not image.is_static
     if op.name in ("PACK", "UNPACK"):
-        return is_image and op.options["axis"] in (-1, len(image.shape) - 1)
+        return is_image and op.options["axis"] in (-1, len(shape) - 1)
     return is_image and follows
 
 

@@ -302,7 +302,7 @@ def _batch_matmul(c: Call) -> Dims:
 
 
 def _windows(c: Call, window: Dims, axes: str) -> list[Dim]:
-    sizes = []
+    sizes: list[Dim] = []
     for dim, size, axis in zip(c[0][1:-1], window, axes, strict=True):
         stride, dilation = c.options[f"stride{axis}"], c.options.get(f"dilation{axis}Factor", 1)
         size = 1 if c.options.get("padding", SAME) == SAME else size

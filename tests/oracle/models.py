@@ -78,11 +78,16 @@ class CaseModel:
         has_uint16 = any(tensor.dtype == "uint16" for tensor in self.graph.tensors())
         return [name for name in INSTALLED_RUNTIMES if not (has_uint16 and name == "tflite-runtime")]
 
+    def _has_float16(self):
+        return any(x.dtype == "float16" for x in Model.read(self.content).subgraphs[0].tensors())
+
     def results(self, interpreter):
         """Each step's outputs, with None for a handle."""
         for name, tensor in interpreter.get_signature_runner("run").get_input_details().items():
             interpreter.resize_tensor_input(tensor["index"], self.inputs[name].shape)
-        interpreter.allocate_tensors()  # On tflite-runtime, a signature runner alone would not bring in XNNPACK.
+        # On tflite-runtime only this brings in XNNPACK, which there takes every float16 tensor for weights.
+        if not (type(interpreter).__module__.startswith("tflite_runtime") and self._has_float16()):
+            interpreter.allocate_tensors()
         inputs = {k: for_runtime(v) for k, v in self.inputs.items()}
         try:
             got = interpreter.get_signature_runner("run")(**inputs)

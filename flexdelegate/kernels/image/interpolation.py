@@ -166,7 +166,7 @@ def filter_taps(size: int, new_size: int, scale: float, translation: float, kern
     centres = (np.arange(new_size, dtype=np.float32) + 0.5) * step - step * np.float32(translation)
     first = np.clip(np.ceil(centres - reach - 0.5), 0, size - 1)
     last = np.clip(np.floor(centres + reach - 0.5), 0, size - 1)
-    indices = _runs(first, int(min(2 * np.ceil(reach) + 1, size)))
+    indices = _runs(first, int(np.minimum(2 * np.ceil(reach) + 1, size)))
     used = (indices <= last[:, None]) & ((centres >= 0) & (centres <= size))[:, None]
     distances = abs((indices + 0.5 - centres[:, None]) * (np.float32(1) / stretch))
     return _taps(size, indices, _normalized(np.where(used, weigh(distances), 0)), used)

@@ -119,7 +119,7 @@ def _select_softly(boxes: Array, scores: Array, threshold: float, limit: int, si
         if (decayed := score * owed[best]) != score:
             current[best], owed[best] = decayed, 1
             continue
-        chosen.append(candidates[best])
+        chosen.append(int(candidates[best]))
         final.append(score)
         overlap = np.fmax(_iou(extents[:, best, None], extents), 0)
         weights = np.exp(overlap * overlap * (-0.5 / sigma))

@@ -41,7 +41,7 @@ def _numbers(items: list[bytes], size: int, shape: Shape, dtype: DType, little_e
     count, remainder = divmod(size, dtype.dtype.itemsize)
     if remainder or dtype.dtype.hasobject:
         raise InvalidArgumentError(f"{size} bytes do not make a whole number of {dtype} values")
-    data = np.frombuffer(b"".join(items), np.uint8)
+    data: Array = np.frombuffer(b"".join(items), np.uint8)
     if dtype is DType.BOOL:
         data = data != 0
     elif not little_endian:

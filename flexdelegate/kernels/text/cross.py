@@ -56,7 +56,7 @@ def _choices(columns: list[Column]) -> tuple[Array, list[Array]]:
         raise InvalidArgumentError("only string and int64 values can be crossed")
     # Multiplied as floats, which do not wrap around.
     counts = np.prod([column.lengths for column in columns], axis=0, dtype=np.float64)
-    limits.checked_shape((min(counts.sum(), 2**62), len(columns)), 8)
+    limits.checked_shape((int(min(counts.sum(), 2**62)), len(columns)), 8)
     counts = counts.astype(np.int64)
     rows, number = row_ids(counts), ranges(0, counts)
     choices = []

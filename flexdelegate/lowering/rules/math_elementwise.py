@@ -114,7 +114,6 @@ formula_rules(
         "Log": builtin("LOG"),
         "Sin": builtin("SIN"),
         "Cos": builtin("COS"),
-        "Tanh": builtin("TANH"),
         "Add AddV2": builtin("ADD"),
         "Sub": builtin("SUB"),
         "Mul": builtin("MUL"),
@@ -150,7 +149,10 @@ formula_rules(
     },
     kernel_first=True,
 )
-formula_rules({"Maximum": builtin("MAXIMUM"), "Minimum": builtin("MINIMUM"), "ClipByValue": _clip}, loses_nan=True)
+formula_rules(
+    {"Maximum": builtin("MAXIMUM"), "Minimum": builtin("MINIMUM"), "ClipByValue": _clip, "Tanh": builtin("TANH")},
+    loses_nan=True,
+)
 
 
 def _bitwise_and(x: Term, y: Term) -> Term:
