@@ -161,3 +161,14 @@ def test_a_node_with_too_few_inputs_is_refused_at_load():
     graph.ops[0].inputs.pop()
     with pytest.raises(RuntimeError, match="1 inputs, but the op has 2"):
         delegated(finished(graph, y=y), None)
+
+
+def test_folding_stops_when_it_has_made_too_much_in_all(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_FOLDED_BYTES", 40_000)
+    graph = Subgraph("main")
+    y = graph.add_input("x", "float32", (None,))
+    for i in range(200):
+        y = flex(graph, "Maximum", y, flex(graph, "Fill", const([10_000]), const(i, "float32")))
+    lowered = flexdelegate.lower(finished(graph, y=y), shapes={"x": [10_000]})
+    assert 10 * 40_000 < len(lowered.content) < 18 * 40_000
+    assert (stock(lowered.content, None).get_signature_runner()(x=np.zeros(10_000, np.float32))["y"] == 199).all()
