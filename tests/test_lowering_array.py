@@ -6,6 +6,7 @@ import pytest
 import flexdelegate
 from flexdelegate.flex_model import add_flex_op
 from subgraphs import Model, Signature, Subgraph, Tensor
+from tests.graphs import const, finished, flex
 from tests.oracle.models import INSTALLED_RUNTIMES, stock
 
 DTYPES = ["float32", "int32", "bool", "float16", "float64", "complex64"]
@@ -199,3 +200,14 @@ def test_gather_on_an_axis_that_is_computed():
 
     x = np.arange(24, dtype=np.float32).reshape(2, 1, 3, 4)
     check(x, x[:, 0].take([[2], [0]], 1), build)
+
+
+def test_a_file_from_the_first_converter_can_still_be_resized(runtime):
+    graph = Subgraph("main")
+    x = graph.add_input("x", "float32", (2, 3))
+    model = Model.read(finished(graph, y=flex(graph, "Roll", x, const(1), const(0))))
+    model.description = "TOCO Converted."
+    lowered = flexdelegate.lower(model.to_bytes())
+    assert not lowered.remaining
+    x = np.arange(15, dtype=np.float32).reshape(5, 3)
+    np.testing.assert_array_equal(stock(lowered.content, runtime).get_signature_runner()(x=x)["y"], np.roll(x, 1, 0))

@@ -84,6 +84,11 @@ def lower(
 
 def rewrite_for_file(model: Model, shapes: InputShapes) -> tuple[Model, dict[Operator, tuple[Subgraph, str]]]:
     target = Target(unroll=bool(shapes), variables="FlexVarHandleOp" in op_counts(model))
+    if model.description.startswith("TOCO") and not shapes:
+        # That converter could not mark a size as dynamic, so its users resize what the file calls fixed.
+        result, kept = rewrite(model, replace(target, trust_shapes=False))
+        if not kept:
+            return result, kept
     result, kept = rewrite(model, target, shapes)
     if kept and target.variables:
         # The first attempt's reasons name the ops that are in the way.
