@@ -64,7 +64,7 @@ def conv_2d(
     """The filter is [height, width, channels of one group, outputs of all groups]."""
     channels, (*_, depth, outputs) = b.shape(x)[-1], b.shape(weights)
     if depth == 1 and padding == "SAME" and any(axis.stride > axis.size for axis in axes):
-        raise Declined("XNNPACK on tflite-runtime mispads a depthwise filter that is smaller than its stride")
+        padding = "EXPLICIT"  # XNNPACK on tflite-runtime mispads a depthwise filter that is smaller than its stride.
     options: dict[str, Any] = nn.window_options(axes, padding) | {"fusedActivationFunction": activation}
     options |= {"dilationHFactor": axes[0].dilation, "dilationWFactor": axes[1].dilation}
     if padding == "EXPLICIT":
