@@ -174,7 +174,7 @@ class _Reader:
 def _check_constant(tensor: Tensor, data: memoryview, count: int) -> None:
     if tensor.dtype == "string":
         header = np.frombuffer(data, np.int32, min(count + 2, len(data) // 4))
-        ends = np.append(header[1:], len(data))
+        ends = np.concatenate([header[1:], [len(data)]])
         sound = len(header) == count + 2 and header[0] == count and ends[0] >= 0 and (ends[1:] >= ends[:-1]).all()
     else:
         sized = tensor.dtype not in _UNSIZED and not tensor.dtype.startswith("float8")

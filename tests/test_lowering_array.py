@@ -6,7 +6,7 @@ import pytest
 import flexdelegate
 from flexdelegate.flex_model import add_flex_op
 from subgraphs import Model, Signature, Subgraph, Tensor
-from tests.graphs import const, finished, flex
+from tests.graphs import builtin, const, finished, flex
 from tests.oracle.models import INSTALLED_RUNTIMES, stock
 
 DTYPES = ["float32", "int32", "bool", "float16", "float64", "complex64"]
@@ -202,11 +202,14 @@ def test_gather_on_an_axis_that_is_computed():
     check(x, x[:, 0].take([[2], [0]], 1), build)
 
 
-def test_a_file_from_the_first_converter_can_still_be_resized(runtime):
+@pytest.mark.parametrize("converter", ["TOCO", "MLIR"])
+def test_a_file_from_an_early_converter_can_still_be_resized(converter, runtime):
     graph = Subgraph("main")
     x = graph.add_input("x", "float32", (2, 3))
+    if converter == "MLIR":
+        x = builtin(graph, "RESHAPE", x, builtin(graph, "SHAPE", x, dtype="int32", shape=(2,), outType=2), shape=(2, 3))
     model = Model.read(finished(graph, y=flex(graph, "Roll", x, const(1), const(0))))
-    model.description = "TOCO Converted."
+    model.description = f"{converter} Converted."
     lowered = flexdelegate.lower(model.to_bytes())
     assert not lowered.remaining
     x = np.arange(15, dtype=np.float32).reshape(5, 3)

@@ -83,9 +83,11 @@ def lower(
 
 
 def rewrite_for_file(model: Model, shapes: InputShapes) -> tuple[Model, dict[Operator, tuple[Subgraph, str]]]:
-    target = Target(unroll=bool(shapes), variables="FlexVarHandleOp" in op_counts(model))
-    if model.description.startswith("TOCO") and not shapes:
-        # That converter could not mark a size as dynamic, so its users resize what the file calls fixed.
+    present = op_counts(model)
+    target = Target(unroll=bool(shapes), variables="FlexVarHandleOp" in present)
+    # Early converters could not mark a size as dynamic, so users resize what the file calls fixed. A later one would
+    # have folded the SHAPE of a fixed tensor.
+    if not (shapes or _marks_sizes(model)) and (model.description.startswith("TOCO") or "SHAPE" in present):
         result, kept = rewrite(model, replace(target, trust_shapes=False))
         if not kept:
             return result, kept
@@ -95,6 +97,11 @@ def rewrite_for_file(model: Model, shapes: InputShapes) -> tuple[Model, dict[Ope
         result, again = rewrite(model, replace(target, variables=False), shapes)
         kept = again | {op: why for op, why in kept.items() if op in again}
     return result, kept
+
+
+def _marks_sizes(model: Model) -> bool:
+    """Before signatures of shapes came in, a file gave no sign of which of its sizes are only placeholders."""
+    return any(x.shape == () or None in (x.shape or ()) for g in model.subgraphs for x in g.tensors() if not x.data)
 
 
 def _version_key(version: bytes) -> list[int]:
@@ -113,8 +120,7 @@ def rewrite(
     The old model is left as it is. With `entries`, the new one has only those entry points, the first of them first.
     """
     places = {op: graph for graph in model.subgraphs for op in graph.ops}
-    # Before signatures of shapes came in, a file gave no sign of which of its sizes are only placeholders.
-    if not any(x.shape == () or None in (x.shape or ()) for g in model.subgraphs for x in g.tensors() if not x.data):
+    if not _marks_sizes(model):
         target = replace(target, trust_stored=False)
     try:
         result, reasons = _rewritten(model, target, shapes or {}, entries or model.entry_points(), len(places))

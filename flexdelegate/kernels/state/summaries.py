@@ -44,9 +44,9 @@ def histogram_summary(tag: Array, values: Array) -> bytes:
         raise InvalidArgumentError(f"the histogram {tag.item()!r} has a value that is infinite or NaN")
     counts = np.bincount(limits[:-1].searchsorted(x, "right"), minlength=len(limits))
     # A run of empty buckets is stored as its last one.
-    kept = counts + np.append(counts[1:], 1) > 0
+    kept = counts + np.concatenate([counts[1:], [1]]) > 0
     # Summing in order, as TensorFlow does, gives the same bytes.
-    total, squares = (np.append(0, terms).cumsum()[-1] for terms in (x, x * x))
+    total, squares = (np.concatenate([[0], terms]).cumsum()[-1] for terms in (x, x * x))
     histogram = MESSAGES.HistogramProto(
         min=x.min(initial=_LARGEST),
         max=x.max(initial=-_LARGEST),
