@@ -214,3 +214,15 @@ def test_a_file_from_an_early_converter_can_still_be_resized(converter, runtime)
     assert not lowered.remaining
     x = np.arange(15, dtype=np.float32).reshape(5, 3)
     np.testing.assert_array_equal(stock(lowered.content, runtime).get_signature_runner()(x=x)["y"], np.roll(x, 1, 0))
+
+
+@pytest.mark.parametrize("xnnpack", [True, False])
+def test_an_empty_piece_of_a_split_has_the_batch_size(xnnpack, runtime):
+    graph = Subgraph("main")
+    x = graph.add_input("x", "float32", (None, 2))
+    full, empty = flex(graph, "SplitV", x, const([2, -1]), const(1), num_split=2)
+    interpreter = stock(flexdelegate.lower(finished(graph, full=full, empty=empty)).content, runtime, xnnpack)
+    interpreter.resize_tensor_input(0, (3, 2))
+    interpreter.allocate_tensors()
+    interpreter.invoke()
+    assert [output["shape"].tolist() for output in interpreter.get_output_details()] == [[3, 2], [3, 0]]

@@ -98,3 +98,14 @@ def test_a_result_outlives_arithmetic_on_its_view(first, views, runtime):
     )
     want = x + 6 * (first == "SUB")
     assert (got["kept"].tolist(), got["raised"].ravel().tolist()) == (want.tolist(), (want - 100).tolist())
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_stride_longer_than_the_filter(width, runtime):
+    x = np.arange(18, dtype=np.float32).reshape(1, 3, 3, 2)
+    graph = Subgraph("main")
+    inputs = graph.add_input("x", "float32", x.shape), const(np.ones((1, width, 2, 1)), "float32")
+    content = finished(graph, y=flex(graph, "Conv2D", *inputs, strides=[1, 5, 3, 1], padding="SAME"))
+    interpreter = stock(flexdelegate.lower(content).content, runtime)
+    interpreter.allocate_tensors()
+    assert interpreter.get_signature_runner()(x=x)["y"].item() == x[0, 0, :width].sum()

@@ -157,11 +157,16 @@ def copy_of(graph: Subgraph, tensor: Tensor) -> Tensor:
     return graph.add_op("RESHAPE", [tensor, shape], [_twin(tensor)]).outputs[0]
 
 
+def _needs_placeholder(tensor: Tensor, stored: Tensor) -> bool:
+    """XNNPACK judges an op by its stored shapes, and fails later if the real one is past its limits."""
+    return stored.shape is None and (len(tensor.shape or ()) > 6 or 0 in (tensor.shape or ()))
+
+
 def _would_keep(tensor: Tensor, stored: Tensor) -> bool:
     """Whether the op that makes a tensor could take a shape that is stored for it in place of the true one."""
     name = tensor.producer.name if tensor.producer else ""
     if name == "SLICE":  # It trusts a shape in which no size is marked as dynamic.
-        return stored.is_static and stored.shape != tensor.shape
+        return (stored.is_static or _needs_placeholder(tensor, stored)) and stored.shape != tensor.shape
     return name.startswith("SELECT") and stored.initial_shape != tensor.initial_shape  # With one-element operands.
 
 
@@ -178,7 +183,5 @@ def restore_interface(old: Subgraph, new: Subgraph, fixed: bool) -> None:
     for was, tensor in reversed(twins.items()):
         tensor.name, tensor.index, tensor.quantization = was.name, was.index, was.quantization
         if not fixed or tensor.shape is None:
-            # XNNPACK judges an op by its stored shapes, and fails later if the real one is past its limits.
-            is_awkward = was.shape is None and (len(tensor.shape or ()) > 6 or 0 in (tensor.shape or ()))
-            start = tensor.initial_shape if is_awkward else was.placeholder_shape
+            start = tensor.initial_shape if _needs_placeholder(tensor, was) else was.placeholder_shape
             tensor.shape, tensor.placeholder_shape = was.shape, start

@@ -39,6 +39,8 @@ def _erfc(x: Term) -> Term:
 
 @rule("Erf", "Erfc")
 def error_function(b: Builder, x: Tensor, *, op: str) -> Tensor:
+    if b.target.runtime == "tflite-runtime":  # Its TANH loses NaN.
+        b.prefer_kernel_outside_builtins(x)
     result = evaluate(b, _erf if op == "Erf" else _erfc, x)
     if x.dtype == "float32":
         _error_functions.setdefault(b.facts, {})[result] = (0, 1, x) if op == "Erf" else (1, -1, x)

@@ -5,7 +5,7 @@ _ARITHMETIC = """Add AddV2 AddN Sub Mul Div RealDiv FloorDiv TruncateDiv Recipro
     ReciprocalGrad InvGrad SegmentMean SparseSegmentMean SparseSegmentMeanWithNumSegments SparseSegmentMeanGrad
     SparseSegmentSqrtN SparseSegmentSqrtNWithNumSegments SparseSegmentSqrtNGrad"""
 # Minima and maxima may lose a NaN. XNNPACK's EXP and TANH lose one too, and its RSQRT makes one of zero.
-_NAN = "Maximum Minimum Max Min ArgMax ArgMin Relu6 Exp Tanh Rsqrt"
+_NAN = "Maximum Minimum Max Min ArgMax ArgMin Relu6 Exp Tanh Erf Rsqrt"
 FINITE_ONLY = {*_ARITHMETIC.split(), *_NAN.split()}
 
 # BATCH_MATMUL, TRANSPOSE, BROADCAST_TO and the softmax builtins raise, abort or write nothing.
