@@ -83,6 +83,10 @@ def node_of(op: Operator) -> FlexNode:
     return decode(op.custom_options or b"")
 
 
+def has_flex(model: Model) -> bool:
+    return any(op.is_flex for graph in model.subgraphs for op in graph.ops)
+
+
 def flex_nodes(model: Model) -> Iterator[tuple[Subgraph, Operator, FlexNode]]:
     for graph in model.subgraphs:
         for op in graph.ops:

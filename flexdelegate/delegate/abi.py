@@ -7,7 +7,7 @@ from ctypes import PYFUNCTYPE, Structure, c_bool, c_char_p, c_float, c_int, c_in
 from flexdelegate.protos.dtypes import DType
 
 OK, ERROR = 0, 1
-MMAP_RO, DYNAMIC, PERSISTENT_RO, LAST_ALLOCATION_TYPE = 1, 4, 5, 8
+MMAP_RO, DYNAMIC, PERSISTENT_RO = 1, 4, 5
 ALLOW_DYNAMIC_TENSORS = 1
 BUILTIN_CUSTOM, BUILTIN_DELEGATE = 32, 51
 

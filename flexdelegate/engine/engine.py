@@ -31,7 +31,7 @@ class Engine:
         self.specialized: dict[tuple[int, Shapes], Program | None] = {}
         self.rewrite_seconds = 0.0
         self.is_single = True
-        self._has_flex = any(op.is_flex for graph in model.subgraphs for op in graph.ops)
+        self._has_flex = flex_ops.has_flex(model)
         if self._has_flex and settings.lower:
             self.is_single = bool(self.changing_entries or settings.stock.get("experimental_delegates"))
             # A model that cannot move to another form must be ready for any size that its inputs are given.

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from flexdelegate.flex_ops import has_flex
 from flexdelegate.kernels.file_policy import Folders
 from flexdelegate.kernels.values import Shape
 from flexdelegate.runtimes import runtime_module
@@ -31,7 +32,7 @@ class Program:
         self.subgraph_count = len(model.subgraphs)
         self.binding: Binding | None = None
         self._allocated: dict[int, tuple[Shape, ...]] = {}
-        if not any(op.is_flex for graph in model.subgraphs for op in graph.ops):
+        if not has_flex(model):
             self.stock = runtime_module(settings.runtime).Interpreter(model_content=content, **settings.stock)
             return
         from flexdelegate.delegate.data import DelegateData

@@ -71,7 +71,7 @@ def lower(
     if float32:
         deployment.narrow_float64(source)
     fixed = deployment.input_shapes(source, shapes or {})
-    if not (fixed or float32 or signatures is not None or any(flex_ops.flex_nodes(source))):
+    if not (fixed or float32 or signatures is not None or flex_ops.has_flex(source)):
         return Lowered(content, [], before, before)
     result, kept = rewrite_for_file(source, fixed)
     remaining = [Remaining(op.name[4:], graph.name, reason) for op, (graph, reason) in kept.items()]
@@ -138,7 +138,7 @@ def _rewritten(
     model: Model, target: Target, shapes: InputShapes, entries: Sequence[Subgraph], size: int
 ) -> tuple[Model, dict[Operator, tuple[Operator, str]]]:
     budget = _STEPS_PER_OP * (size + 100) + 20 * limits.MAX_UNROLLED_OPS * target.unroll
-    present = {op.name for graph in model.subgraphs for op in graph.ops}
+    present = op_counts(model)
     for module in ["gpu"] * target.unroll + [home for name, home in _SIMPLIFIERS.items() if name in present]:
         import_module(f"flexdelegate.lowering.{module}")
     drafter = _draft(model, target, shapes, entries, budget)

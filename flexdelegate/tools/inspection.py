@@ -98,8 +98,7 @@ def flex_fates(model: Model, runtime: Runtime) -> list[OpFate]:
 
 
 def _kept(model: Model, lowering: Callable[[Model], Any]) -> dict[Operator, str]:
-    has_flex = any(flex_ops.flex_nodes(model))
-    return {op: reason for op, (_, reason) in lowering(model)[1].items()} if has_flex else {}
+    return {op: reason for op, (_, reason) in lowering(model)[1].items()} if flex_ops.has_flex(model) else {}
 
 
 def _interpreter_fates(model: Model, runtime: Runtime) -> Fates:

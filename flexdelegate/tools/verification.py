@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from flexdelegate.errors import Error, MissingKernelError, UsageError
+from flexdelegate.flex_ops import has_flex
 from flexdelegate.sources import Source, source_name
 from flexdelegate.tools import Progress, no_progress, one_line
 from flexdelegate.tools.comparison import Check, check
@@ -76,7 +77,7 @@ def verify(
     if isinstance(model, TfliteFile) and not references and not skip_cpu:
         progress("running the unlowered model")
         references["unlowered"] = _results(model, replace(runtime, lower=False), calls)
-        if not any(op.is_flex for graph in model.model.subgraphs for op in graph.ops):
+        if not has_flex(model.model):
             notes.append("the model has no Flex ops, so unlowered it is the same; --against takes its original")
 
     checks = [] if skip_cpu else [check(_CPU, got, name, want, threshold) for name, want in references.items()]

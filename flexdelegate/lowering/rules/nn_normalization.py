@@ -8,6 +8,7 @@ from flexdelegate.kernels.nn.windows import channels_first
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import nn_windows as nn
+from flexdelegate.lowering.rules import ranks
 from flexdelegate.lowering.target import Declined
 from subgraphs import Tensor
 
@@ -23,7 +24,7 @@ class _Channels:
         self.axis = 1 if channels_first(data_format) else len(self.shape) - 1
         self.outer, self.depth, self.inner = self.shape[: self.axis], self.shape[self.axis], self.shape[self.axis + 1 :]
         if len(self.shape) > 4:
-            self.outer, self.inner = (nn.product(b, self.outer),), (nn.product(b, self.inner),) * bool(self.inner)
+            self.outer, self.inner = (ranks.count(b, self.outer),), (ranks.count(b, self.inner),) * bool(self.inner)
 
     def view(self, x: Tensor) -> Tensor:
         nn.require_shape(self.b, x, self.shape, "an input")
@@ -44,7 +45,7 @@ class _Channels:
 
     def count(self) -> Tensor:
         """How many values each channel has, as a float."""
-        count = self.b.size(nn.product(self.b, [*self.outer, *self.inner]))
+        count = self.b.size(ranks.count(self.b, [*self.outer, *self.inner]))
         return self.b.cast(count, "float32") if isinstance(count, Tensor) else self.b.constant(count, "float32")
 
 

@@ -10,6 +10,7 @@ from flexdelegate.kernels.nn.windows import channels_first
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import nn_windows as nn
+from flexdelegate.lowering.rules import ranks
 from flexdelegate.lowering.rules.nn_windows import Axis, Ints
 from flexdelegate.lowering.target import Declined
 from subgraphs import Tensor
@@ -37,7 +38,7 @@ def _pool_3d(b: Builder, name: str, x: Tensor, axes: Sequence[Axis], padding: st
     images = pool_2d(b, name, nn.frames(b, x), nn.in_plane(axes), padding)
     _, height, width, channels = b.shape(images)
     # A frame as one long pixel gives the vector units long runs.
-    column = b.reshape(images, [batch, along.length, 1, nn.product(b, [height, width, channels])])
+    column = b.reshape(images, [batch, along.length, 1, ranks.count(b, [height, width, channels])])
     pooled = pool_2d(b, name, column, [along, Axis(2, 1, 1, 1, 1, 1, 0, 0)], padding)
     return b.reshape(pooled, [batch, along.output, height, width, channels])
 

@@ -8,6 +8,7 @@ from typing import Any
 from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import nn_windows as nn
+from flexdelegate.lowering.rules import ranks
 from flexdelegate.lowering.rules.nn_pooling import LOWEST, pool_2d, window_attrs
 from flexdelegate.lowering.rules.nn_windows import Axis, Ints
 from flexdelegate.lowering.target import Declined
@@ -81,7 +82,7 @@ def _window_starts(b: Builder, axis: Axis) -> Tensor:
 
 def _image_starts(b: Builder, x: Tensor) -> Tensor:
     batch, *rest = b.shape(x)
-    return _along(b, b.op("MUL", b.arange(batch), b.size(nn.product(b, rest))), 3)
+    return _along(b, b.op("MUL", b.arange(batch), b.size(ranks.count(b, rest))), 3)
 
 
 @rule("MaxPoolWithArgmax")
@@ -120,7 +121,7 @@ def max_pool_grad_with_argmax(
     index = b.cast(argmax, "int32")
     if not include_batch_in_index:
         index = b.op("ADD", index, _image_starts(b, x))
-    size = b.vector([nn.product(b, b.shape(x))])
+    size = b.vector([ranks.count(b, b.shape(x))])
     return b.reshape(b.op("SCATTER_ND", b.reshape(index, [-1, 1]), b.reshape(grad, [-1]), size), b.shape(x))
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from flexdelegate.kernels.nn import windows
 from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.dims import Dims, is_known
+from flexdelegate.lowering.rules import ranks
 from flexdelegate.lowering.shapes import SAME, VALID
 from flexdelegate.lowering.target import Declined
 from subgraphs import Tensor
@@ -148,10 +149,9 @@ def forward_axes(b: Builder, x: Tensor, window: windows.Window, padding: str) ->
 
 
 def pad(b: Builder, x: Tensor, amounts: Mapping[int, tuple[Size, Size]], value: float = 0) -> Tensor:
-    flat = [amount for axis in range(b.rank(x)) for amount in amounts.get(axis, (0, 0))]
-    if all(amount == 0 for amount in flat):
+    if all(pair == (0, 0) for pair in amounts.values()):
         return x
-    paddings = b.reshape(b.vector(flat), [b.rank(x), 2])
+    paddings = ranks.margin_table(b, amounts, b.rank(x))
     return b.op("PADV2", x, paddings, b.constant(value, x.dtype)) if value else b.op("PAD", x, paddings)
 
 
@@ -171,11 +171,6 @@ def trimmed(b: Builder, out: Tensor, axes: Sequence[Axis], padding: str) -> Tens
             b.prefer_kernel()
             out = b.narrow(out, axis.position, 0, axis.output)
     return out
-
-
-def product(b: Builder, sizes: Sequence[Size]) -> Size:
-    rest = [size for size in sizes if size != 1]
-    return rest[0] if len(rest) == 1 else b.calc("MUL", 1, *rest)
 
 
 def total(b: Builder, parts: Sequence[Tensor]) -> Tensor:
@@ -205,14 +200,14 @@ def taps_as_channels(b: Builder, x: Tensor, axis: Axis) -> Tensor:
     if not axis.tiles or axis.size == 1:
         return b.concat(taps(b, x, axis), b.rank(x) - 1)
     *shape, channels = _with(b.shape(x), axis.position, axis.output)
-    outer, inner = product(b, shape[: axis.position + 1]), product(b, shape[axis.position + 1 :])
+    outer, inner = ranks.count(b, shape[: axis.position + 1]), ranks.count(b, shape[axis.position + 1 :])
     x = b.narrow(x, axis.position, 0, b.calc("MUL", axis.output, axis.size))
     x = b.reshape(x, [outer, axis.size, inner, channels])
     if is_known(outer):
         x = b.transpose(x, [0, 2, 1, 3])
     elif inner != 1:  # On tflite-runtime, TRANSPOSE aborts if a leading axis that it keeps turns out empty.
         x = b.concat([b.narrow(x, 1, tap, 1) for tap in axis.starts], 3)
-    return b.reshape(x, [*shape, product(b, [axis.size, channels])])
+    return b.reshape(x, [*shape, ranks.count(b, [axis.size, channels])])
 
 
 def patches(b: Builder, x: Tensor, axes: Sequence[Axis], value: float = 0) -> Tensor:
@@ -226,7 +221,7 @@ def patches(b: Builder, x: Tensor, axes: Sequence[Axis], value: float = 0) -> Te
 def spread(b: Builder, parts: Sequence[Tensor], axis: Axis) -> Tensor:
     """The transpose of padding and `taps`: for each input, the sum of the parts at the taps that meet it."""
     shape, at, starts = b.shape(parts[0]), axis.position, axis.starts
-    outer, inner = product(b, shape[:at]), product(b, shape[at + 1 :])
+    outer, inner = ranks.count(b, shape[:at]), ranks.count(b, shape[at + 1 :])
     length = b.calc("MUL", axis.output, axis.stride)
     rows = [b.reshape(part, [outer, axis.output, 1, inner]) for part in parts]
     # As many adjacent taps as the stride is long meet different inputs, so they interleave.
@@ -246,7 +241,7 @@ def spread(b: Builder, parts: Sequence[Tensor], axis: Axis) -> Tensor:
 
 def unpatched(b: Builder, values: Tensor, batch: Size, axes: Sequence[Axis], channels: int) -> Tensor:
     """The transpose of `patches`. `values` may have any shape that keeps their order."""
-    width = product(b, [*(axis.size for axis in axes), channels])
+    width = ranks.count(b, [*(axis.size for axis in axes), channels])
     values = b.reshape(values, [batch, *(axis.output for axis in axes), width])
     for axis in axes:
         width //= axis.size
@@ -257,7 +252,7 @@ def unpatched(b: Builder, values: Tensor, batch: Size, axes: Sequence[Axis], cha
 def frames(b: Builder, x: Tensor) -> Tensor:
     """Volumes as a batch of images."""
     batch, depth, *rest = b.shape(x)
-    return b.reshape(x, [product(b, [batch, depth]), *rest])
+    return b.reshape(x, [ranks.count(b, [batch, depth]), *rest])
 
 
 def in_plane(axes: Sequence[Axis]) -> list[Axis]:
