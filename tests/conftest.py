@@ -1,9 +1,23 @@
+import os
 import sys
 
 import pytest
 
+from flexdelegate import bugs
 from flexdelegate.kernels import registry
 from tests.oracle.models import INSTALLED_RUNTIMES
+
+# No fallback may hide a bug of ours, here or in a process that a test starts.
+bugs.strict = True
+os.environ["FLEXDELEGATE_STRICT"] = "1"
+
+
+@pytest.fixture
+def fallbacks(monkeypatch):
+    """Behave as for users."""
+    monkeypatch.setattr(bugs, "strict", False)
+    monkeypatch.setattr(bugs, "_logged", set())
+    monkeypatch.setenv("FLEXDELEGATE_STRICT", "0")
 
 
 @pytest.fixture(params=INSTALLED_RUNTIMES)

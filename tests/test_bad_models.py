@@ -75,6 +75,7 @@ EDITS = st.lists(
 )
 
 
+@pytest.mark.usefixtures("fallbacks")  # A builtin with senseless operands looks to the analysis like a bug.
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)
 @given(EDITS)
 def test_a_damaged_model_is_lowered_or_refused_with_our_error(edits):

@@ -13,7 +13,7 @@ from flexdelegate.delegate.context import Context
 from flexdelegate.delegate.slots import NumberSlot, RelaySlot, Slot, StringSlot, make_slot
 from flexdelegate.eager.executor import Node, Plan, located
 from flexdelegate.errors import KernelError
-from flexdelegate.kernels.binding import BoundKernel
+from flexdelegate.kernels.binding import REFUSALS, BoundKernel
 from flexdelegate.kernels.values import Array, Shape, Value
 from flexdelegate.protos.dtypes import DType
 
@@ -134,7 +134,7 @@ class Partition:
                 try:
                     with np.errstate(all="ignore"):
                         values.update(zip(outputs, kernel.run(*known)))
-                except Exception:  # The fault is reported if the node really runs on these values.
+                except REFUSALS:  # The fault is reported if the node really runs on these values.
                     return None
         wanted = [slot.index for slot in self.outputs]
         return [shapes[index] for index in wanted] if all(index in shapes for index in wanted) else None

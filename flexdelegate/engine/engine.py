@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from flexdelegate import flex_ops
+from flexdelegate import bugs, flex_ops
 from flexdelegate.engine.program import Program, Settings
 from flexdelegate.errors import MissingKernelError
 from flexdelegate.kernels import registry
@@ -78,8 +78,10 @@ class Engine:
         self._require_kernels(model)
         try:
             program = Program(model, model.to_bytes(), self.settings, is_rewritten=True)
-        except (ValueError, RuntimeError):
-            return None  # If the fault is the model's, the plain form reports it in the model's own terms.
+        except (ValueError, RuntimeError) as error:
+            if self.has_all_kernels and self.plain:  # If the fault is the model's, this reports it in its own terms.
+                bugs.report("loading the rewritten model", error)
+            return None
         self.rewrite_seconds = time.perf_counter() - start
         return program
 
@@ -214,6 +216,8 @@ class Entry:
                 self.resize(self.shapes)
                 self._restart(values)
             raise
+        if keep_inputs:
+            bugs.report("running the rewritten model", error)
 
     def follow(self, other: Entry) -> None:
         """Take over the shapes and inputs of this entry point in another engine."""

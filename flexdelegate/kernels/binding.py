@@ -9,13 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from flexdelegate import limits
-from flexdelegate.errors import InvalidArgumentError, MissingKernelError, UnimplementedError
+from flexdelegate import bugs, limits
+from flexdelegate.errors import Error, InvalidArgumentError, MissingKernelError, UnimplementedError
 from flexdelegate.kernels import registry
 from flexdelegate.kernels.context import Context
 from flexdelegate.kernels.values import Array, Shape, Value, as_value, zeros
 from flexdelegate.protos.dtypes import DType
 from flexdelegate.protos.op_defs import OpDef, op_def
+
+REFUSALS = (Error, ValueError, IndexError, MemoryError)
+"""How a kernel refuses its inputs, itself or through NumPy."""
 
 # Hints about devices, locks and compilation, which change no result here.
 _HINTS = frozenset(
@@ -127,7 +130,10 @@ class BoundKernel(Convention):
             ]
             with np.errstate(all="ignore"):
                 return [output.shape for output in self.run(*trial)]
-        except Exception:  # Zeros may be invalid where real inputs are not. A true fault shows when the op runs.
+        except REFUSALS:  # Zeros may be invalid where real inputs are not. A true fault shows when the op runs.
+            return None
+        except Exception as error:
+            bugs.report(f"the shape rule of {self.op}", error)
             return None
 
 

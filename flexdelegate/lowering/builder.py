@@ -44,12 +44,6 @@ class Builder(Emitter):
             raise Declined(f"{what} is dynamic; --shape would fix it")
         return dim
 
-    def known(self, x: Tensor, what: str) -> Any:
-        """The array of an input that must be constant."""
-        if (value := self.value(x)) is None:
-            raise Declined(f"{what} is not a constant")
-        return value
-
     def prefer_kernel(self) -> None:
         """Decline in this process, where the kernel is faster. Inside a loop, a call to Python would cost more."""
         if self.target.in_process and not self.in_loop:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from flexdelegate import flex_ops
+from flexdelegate import bugs, flex_ops
 from flexdelegate.errors import Error
 from flexdelegate.kernels import registry as kernels
 from flexdelegate.kernels.binding import BoundKernel, Convention
@@ -16,7 +16,7 @@ from flexdelegate.lowering.effects import has_own_state, is_pure
 from flexdelegate.lowering.emitter import Facts, is_quantized
 from flexdelegate.lowering.target import Declined
 from flexdelegate.lowering.tracer import Scope, Tracer, with_origins
-from flexdelegate.lowering.virtual import Virtual, origins_of
+from flexdelegate.lowering.virtual import StartOver, Virtual, origins_of
 from flexdelegate.protos.convert import Function
 from flexdelegate.protos.dtypes import DType
 from subgraphs import Model, Operator, Subgraph, Tensor
@@ -121,14 +121,16 @@ class Drafter(Tracer):
             for result, stored in zip(results, op.outputs):
                 if type(result) is Tensor and result.dtype != stored.dtype:
                     raise Declined(f"builtins would give {result.dtype}, not {stored.dtype}")
-        except (Declined, Error, ValueError, LookupError, ZeroDivisionError) as error:
+        except StartOver:
+            raise
+        except Exception as error:
             # Pure ops that it left are dropped later. A loop with effects must not run beside the op that stays.
             b.graph.ops[mark:] = [left for left in b.graph.ops[mark:] if is_pure(left)]
             if b.facts.budget < 0:
                 raise
-            raise Declined(
-                str(error) if isinstance(error, Declined | Error) else f"its operands are invalid ({error})"
-            ) from None
+            if isinstance(error, Declined | Error):
+                raise Declined(str(error)) from None
+            raise Declined(bugs.report(f"the rule for {node.op}", error)) from None
         return with_origins(results, origins_of(inputs) | {op})
 
     def _foreseen(self, b: Builder, op: Operator, node: flex_ops.FlexNode, inputs: list[Tensor]) -> list[Tensor]:

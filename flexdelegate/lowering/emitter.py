@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from flexdelegate import limits
-from flexdelegate.errors import LimitError
+from flexdelegate import bugs, limits
+from flexdelegate.errors import Error, LimitError
 from flexdelegate.lowering import builtin_limits, folding, shapes
 from flexdelegate.lowering.dims import Dim, Dims, Symbol, is_known
 from flexdelegate.lowering.effects import is_pure
@@ -96,7 +96,10 @@ class Emitter:
 
     def constant(self, value: Any, dtype: str | None = None) -> Tensor:
         """Python ints become int32, and floats float32."""
-        array = np.asarray(value, dtype and numpy_dtype(dtype))
+        try:
+            array = np.asarray(value, dtype and numpy_dtype(dtype))
+        except OverflowError:
+            raise Declined(f"{dtype} cannot hold {value}") from None
         if dtype is None and not isinstance(value, np.ndarray | np.generic) and array.dtype.kind in "if":
             array = array.astype(np.float32 if array.dtype.kind == "f" and array.size else np.int32)
         return self.adopt(Tensor.constant(array), is_new=True)
@@ -119,10 +122,16 @@ class Emitter:
             return None
         return None if tensor.sparsity or tensor.is_variable or is_quantized(tensor) else tensor.array()
 
+    def known(self, x: Tensor, what: str) -> Any:
+        """The array of an input that must be constant."""
+        if (value := self.value(x)) is None:
+            raise Declined(f"{what} is not a constant")
+        return value
+
     def elements(self, tensor: Tensor) -> list[Dim]:
         """An integer tensor's values, flat: ints, the symbols of sizes, or None. Its own shape must be static."""
         if (known := self._partial_value(tensor)) is None:
-            raise LookupError
+            raise Declined("the number of values in an operand is dynamic; --shape would fix it")
         return known.ravel().tolist()
 
     def _partial_value(self, tensor: Tensor) -> np.ndarray | None:
@@ -221,6 +230,11 @@ class Emitter:
             except Declined:
                 if op.name in _DRAFT_OPS:
                     raise
+                continue
+            except Error:
+                raise
+            except Exception as error:
+                bugs.report(f"the simplifier {simplify.__name__}", error)
                 continue
             if result is not None:
                 return result if type(result) is list else [result]

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from flexdelegate import bugs
 from flexdelegate.errors import Error
-from flexdelegate.kernels.binding import BoundKernel
+from flexdelegate.kernels.binding import REFUSALS, BoundKernel
 from flexdelegate.kernels.values import Array
 from flexdelegate.protos.dtypes import DType
 from flexdelegate.protos.op_defs import op_def
@@ -64,7 +65,10 @@ def attempt(run: Callable[..., list[Array]], inputs: list[Array]) -> list[Array]
     try:
         with np.errstate(all="ignore"):
             return run(*inputs)
-    except Exception:
+    except REFUSALS:
+        return None
+    except Exception as error:
+        bugs.report("folding a constant", error)
         return None
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from flexdelegate import flex_ops, limits
-from flexdelegate.errors import Error, LimitError, ModelError
+from flexdelegate import bugs, flex_ops, limits
+from flexdelegate.errors import Error, ModelError
 from flexdelegate.lowering import finish
 from flexdelegate.lowering.aliasing import separate_overwritten_views
 from flexdelegate.lowering.drafting import Drafter
@@ -124,9 +124,8 @@ def rewrite(
         target = replace(target, trust_stored=False)
     try:
         result, reasons = _rewritten(model, target, shapes or {}, entries or model.entry_points(), len(places))
-    except (Declined, LimitError, LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-        # A builtin with missing or senseless operands trips the analysis. The runtime will name it, if it ever runs.
-        reason = str(error) if isinstance(error, Declined | Error) else f"the graph cannot be analysed ({error!r})"
+    except Exception as error:
+        reason = str(error) if isinstance(error, Declined | Error) else bugs.report("the rewrite", error)
         if shapes and not target.in_process:
             raise ModelError(f"the model cannot be rewritten for these shapes: {reason}") from error
         return model, {op: (graph, reason) for op, graph in places.items() if op.is_flex}

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from flexdelegate import bugs
 from flexdelegate.lowering.dims import Dim, Dims, broadcast, firmest, is_known, product, quotient
+from flexdelegate.lowering.target import Declined
 from subgraphs import Tensor, schema
 
 if TYPE_CHECKING:
@@ -37,10 +39,7 @@ class Call:
 
     def ints(self, position: int) -> Any:
         """A constant input's values, flat. If it is not constant, the shape stays unknown."""
-        value = self.b.value(self.inputs[position])
-        if value is None:
-            raise LookupError
-        return value.ravel().tolist()
+        return self.b.known(self.inputs[position], "an operand").ravel().tolist()
 
     def maybe_ints(self, position: int) -> Any:
         """Like `ints`, with None for each value that is not known."""
@@ -69,8 +68,10 @@ def infer_shapes(b: Emitter, name: str, inputs: list[Any], options: dict[str, An
             shapes = found if type(found) is list else [found] * count
             if len(shapes) == count and not any(is_known(dim) and dim < 0 for shape in shapes for dim in shape):
                 return shapes
-        except (LookupError, ValueError, TypeError, AttributeError, ZeroDivisionError):
+        except Declined:
             pass  # An operand is not constant, or the op is malformed, which the runtime will report.
+        except Exception as error:
+            bugs.report(f"the shape rule of {name}", error)
     return [None] * count
 
 
@@ -131,7 +132,7 @@ _infers("FILL", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL")(lambda c: c.b.sizes(
 _infers("BROADCAST_TO", "SPARSE_TO_DENSE")(lambda c: c.b.sizes(c.inputs[1]))
 _infers("SCATTER_ND")(lambda c: c.b.sizes(c.inputs[2]))
 _infers("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE")(lambda c: c.b.sizes(c.inputs[0]))
-_infers("BROADCAST_ARGS")(lambda c: (max(c[0][0], c[1][0]),))
+_infers("BROADCAST_ARGS")(lambda c: (max(c[0][0], c[1][0]) if all(map(is_known, c[0] + c[1])) else None,))
 _infers("TRANSPOSE")(lambda c: tuple(c[0][axis] for axis in c.ints(1)))
 _infers("WHERE")(lambda c: (None, len(c[0])))
 _infers("UNIQUE")(lambda c: [(None,), c[0]])
@@ -172,7 +173,7 @@ def _expand_dims(c: Call) -> Dims:
 def _squeeze(c: Call) -> Dims:
     axes = [axis % len(c[0]) for axis in c.options.get("squeezeDims") or ()]
     if not axes and not all(map(is_known, c[0])):
-        raise LookupError
+        raise Declined("a dynamic size may be 1")
     return tuple(dim for axis, dim in enumerate(c[0]) if (axis not in axes if axes else dim != 1))
 
 
@@ -245,7 +246,7 @@ def _slice(c: Call) -> Dims:
 @_infers("STRIDED_SLICE")
 def _strided_slice(c: Call) -> Dims:
     if c.options.get("offset"):
-        raise LookupError
+        raise Declined("its ends are offsets")
     begins, ends, strides = (c.b.elements(x) for x in c.inputs[1:4])
 
     def masked(name: str, i: int) -> bool:
