@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from flexdelegate import flex_ops
 from flexdelegate.errors import UsageError
+from flexdelegate.models import flex_ops
 from flexdelegate.protos.dtypes import DType
 from flexdelegate.protos.op_defs import op_def
 from subgraphs import Subgraph, Tensor

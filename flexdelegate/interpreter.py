@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from flexdelegate.engine import processes
-from flexdelegate.engine.engine import Engine, Entry, for_runtime
+from flexdelegate.engine.engine import Engine, Entry
 from flexdelegate.engine.program import Settings, read_tensor
 from flexdelegate.engine.turns import Turns
 from flexdelegate.errors import Error, ModelError, StateError, UsageError
 from flexdelegate.kernels.file_policy import FilePolicy, Folders
-from flexdelegate.runtimes import RUNTIMES, runtime_module
-from flexdelegate.sources import Source, read_model, source_name
+from flexdelegate.models.sources import Source, read_model, source_name
+from flexdelegate.runtime.stock import RUNTIMES, runtime_module
+from flexdelegate.runtime.values import for_runtime
 
 
 class Interpreter:

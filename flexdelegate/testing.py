@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from flexdelegate import protos
     from flexdelegate.delegate.data import DelegateData
     from flexdelegate.eager.context import EagerContext
-    from flexdelegate.sources import Source
+    from flexdelegate.models.sources import Source
     from subgraphs import Model
 
 _UPDATE = "--update-function-defs"

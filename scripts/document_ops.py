@@ -5,7 +5,7 @@ import textwrap
 from collections import defaultdict
 from pathlib import Path
 
-from flexdelegate.atomic import atomic_write
+from flexdelegate.models.atomic import atomic_write
 from flexdelegate.tools.op_coverage import TEXT_OPS, coverage
 
 PAGE = Path(__file__).parent.parent / "docs" / "ops.md"

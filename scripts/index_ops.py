@@ -9,10 +9,10 @@ from importlib import import_module
 from pathlib import Path
 
 from flexdelegate import kernels
-from flexdelegate.atomic import atomic_write
 from flexdelegate.kernels import registry as kernel_registry
 from flexdelegate.lowering import registry as rule_registry
 from flexdelegate.lowering import rules
+from flexdelegate.models.atomic import atomic_write
 
 
 def index_text(package, table):

@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import flexdelegate
-from flexdelegate import flex_ops, limits
+from flexdelegate import limits
+from flexdelegate.models import flex_ops
 from subgraphs import Model, Subgraph, Tensor
 from tests.graphs import ROOT, builtin, const, counted_loop, finished, flex, python, running_sum
 from tests.oracle.models import delegated, stock

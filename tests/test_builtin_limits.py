@@ -6,13 +6,13 @@ import math
 import numpy as np
 import pytest
 
-from flexdelegate.engine.engine import for_runtime
 from flexdelegate.lowering import folding, shapes
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.builtin_limits import LIMITS
 from flexdelegate.lowering.emitter import Facts
 from flexdelegate.lowering.target import Declined, Target
 from flexdelegate.protos.dtypes import DType
+from flexdelegate.runtime.values import for_runtime
 from subgraphs import Model, Operator, Signature, Subgraph, Tensor, schema
 from tests.oracle.models import INSTALLED_RUNTIMES, stock
 

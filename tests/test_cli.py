@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from flexdelegate.runtimes import runtime_module
+from flexdelegate.runtime.stock import runtime_module
 from subgraphs import Model, Subgraph
 from tests.commands import DEMO, GRAPHS, MODELS, erf_plus, process, saved, unknown_op
 from tests.graphs import ROOT, const, finished, flex, one_op, python

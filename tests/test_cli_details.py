@@ -11,9 +11,9 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from flexdelegate import flex_ops
 from flexdelegate.kernels import registry
 from flexdelegate.lowering import pipeline
+from flexdelegate.models import flex_ops
 from flexdelegate.protos.convert import Function
 from flexdelegate.tools import checked_lowering
 from flexdelegate.tools.models import FILE_OPS

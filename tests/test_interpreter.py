@@ -10,7 +10,7 @@ import flexdelegate
 from flexdelegate import Interpreter
 from flexdelegate.delegate.profiling import profile_ops
 from flexdelegate.engine import engine
-from flexdelegate.runtimes import runtime_module
+from flexdelegate.runtime.stock import runtime_module
 from subgraphs import Subgraph
 from tests.graphs import ROOT, builtin, const, counter, finished, flex, one_op, running_sum
 from tests.oracle.models import stock

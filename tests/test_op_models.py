@@ -4,7 +4,8 @@ import pytest
 
 from flexdelegate.lowering import registry
 from tests.oracle.check import cases_by_op, compare, describe
-from tests.oracle.models import STYLES, CaseModel, check_interpreter, check_lowered, delegated
+from tests.oracle.engine import check_interpreter
+from tests.oracle.models import STYLES, CaseModel, check_lowered, delegated
 
 
 def runnable(name):

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from flexdelegate.atomic import atomic_write
 from flexdelegate.cli import options
 from flexdelegate.cli.reporting import report
 from flexdelegate.cli.tables import BAD, GOOD, heading, line, size, status, table
+from flexdelegate.models.atomic import atomic_write
 
 if TYPE_CHECKING:
     from flexdelegate.tools import Progress

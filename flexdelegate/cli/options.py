@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from flexdelegate.runtimes import RUNTIMES
+from flexdelegate.runtime.stock import RUNTIMES
 
 if TYPE_CHECKING:
     from flexdelegate.tools.inputs import InputOptions

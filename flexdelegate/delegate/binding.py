@@ -9,7 +9,6 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from flexdelegate import flex_ops
 from flexdelegate.delegate import abi, callbacks
 from flexdelegate.delegate.context import Context, NativeNode, read_ints
 from flexdelegate.delegate.data import DelegateData
@@ -19,6 +18,7 @@ from flexdelegate.eager.executor import located
 from flexdelegate.errors import MissingKernelError, NotFoundError
 from flexdelegate.kernels import registry
 from flexdelegate.kernels.binding import BoundKernel
+from flexdelegate.models import flex_ops
 
 HIDDEN_PREFIX = "Py"
 """Put before `Flex` in an op's name, it hides the op from TensorFlow's own delegate, but not from ours."""

@@ -11,7 +11,7 @@ from flexdelegate.delegate.data import DelegateData
 from flexdelegate.eager.context import SessionOptions
 from flexdelegate.errors import UsageError
 from flexdelegate.kernels.file_policy import Folders
-from flexdelegate.sources import Source, read_model
+from flexdelegate.models.sources import Source, read_model
 
 
 class FlexDelegate:

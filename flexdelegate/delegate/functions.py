@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from flexdelegate import flex_ops, protos
+from flexdelegate import protos
 from flexdelegate.delegate.binding import Binding
 from flexdelegate.delegate.data import DelegateData
 from flexdelegate.delegate.slots import NumberSlot, Slot, make_slot
@@ -16,6 +16,7 @@ from flexdelegate.eager.context import EagerContext
 from flexdelegate.errors import Error, InvalidArgumentError, KernelError, StateError, UsageError
 from flexdelegate.kernels.subgraph_execute import subgraph_key
 from flexdelegate.kernels.values import Value
+from flexdelegate.models import flex_ops
 from flexdelegate.protos.convert import make_node
 from flexdelegate.protos.dtypes import DType
 from subgraphs import Model, Subgraph, Tensor

@@ -8,7 +8,7 @@ from typing import Any
 
 from flexdelegate.delegate.binding import HIDDEN_PREFIX, Binding
 from flexdelegate.delegate.data import DelegateData
-from flexdelegate.runtimes import runtime_module
+from flexdelegate.runtime.stock import runtime_module
 from subgraphs import Model
 
 

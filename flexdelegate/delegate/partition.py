@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from flexdelegate.blas import blas_threads
 from flexdelegate.delegate import abi
 from flexdelegate.delegate.context import Context
 from flexdelegate.delegate.slots import NumberSlot, RelaySlot, Slot, StringSlot, make_slot
+from flexdelegate.eager.blas import blas_threads
 from flexdelegate.eager.executor import Node, Plan, located
 from flexdelegate.errors import KernelError
 from flexdelegate.kernels.binding import REFUSALS, BoundKernel

@@ -11,10 +11,10 @@ from flexdelegate import protos
 from flexdelegate.eager.frames import nesting_depths
 from flexdelegate.eager.graph import PLACEHOLDERS, Graph, parse_name
 from flexdelegate.errors import InvalidArgumentError
+from flexdelegate.models.sources import Source, read_source, refuse
 from flexdelegate.protos.convert import PartialShape, shape_from_proto
 from flexdelegate.protos.dtypes import DType
 from flexdelegate.protos.op_defs import op_def
-from flexdelegate.sources import Source, read_source, refuse
 
 # Up to this version of the format, a placeholder of unknown rank was written with the shape of a scalar.
 _LAST_AMBIGUOUS_SCALARS = 21

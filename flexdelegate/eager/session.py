@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from flexdelegate.blas import blas_threads
 from flexdelegate.eager import pools
+from flexdelegate.eager.blas import blas_threads
 from flexdelegate.eager.context import EagerContext, SessionOptions
 from flexdelegate.eager.graph import CONTROL, Tensor
 from flexdelegate.eager.graph_io import as_graph_def, declared_shape, index

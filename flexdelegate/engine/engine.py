@@ -7,13 +7,13 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from flexdelegate import bugs, flex_ops
+from flexdelegate import bugs
 from flexdelegate.engine.program import Program, Settings
 from flexdelegate.errors import MissingKernelError
 from flexdelegate.kernels import registry
 from flexdelegate.kernels.values import Shape
+from flexdelegate.models import flex_ops
+from flexdelegate.runtime.values import for_runtime
 from subgraphs import Model, Subgraph
 
 Shapes = tuple[Shape, ...]
@@ -242,12 +242,3 @@ class Entry:
 
     def set(self, index: int, value: Any) -> None:
         self.program.stock._interpreter.SetTensor(index, for_runtime(value), self.subgraph)
-
-
-def for_runtime(value: Any) -> Any:
-    """The runtime copies a scalar's memory as it is, which for text and objects is not the string."""
-    if isinstance(value, str | bytes) or (getattr(value, "ndim", 1) == 0 and value.dtype.kind in "OSU"):
-        item = value if isinstance(value, str | bytes) or value.dtype.kind == "S" else value.item()
-        item = item.encode() if isinstance(item, str) else item
-        return np.ndarray((), "S0") if item == b"" else np.asarray(item)
-    return value

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flexdelegate.flex_ops import has_flex
 from flexdelegate.kernels.file_policy import Folders
 from flexdelegate.kernels.values import Shape
-from flexdelegate.runtimes import runtime_module
+from flexdelegate.models.flex_ops import has_flex
+from flexdelegate.runtime.stock import runtime_module
 from subgraphs import Model
 
 if TYPE_CHECKING:

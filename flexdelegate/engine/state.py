@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from flexdelegate import flex_ops
 from flexdelegate.lowering.effects import has_own_state
+from flexdelegate.models import flex_ops
 from subgraphs import Model, Operator, Subgraph
 
 # TensorFlow calls these stateful, yet they only read, report, or make state that ends with the call.

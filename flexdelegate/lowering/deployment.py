@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from flexdelegate import flex_ops, limits
+from flexdelegate import limits
 from flexdelegate.errors import UsageError
+from flexdelegate.models import flex_ops
 from flexdelegate.protos.dtypes import DType
 from subgraphs import Model, Tensor, schema
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from flexdelegate import bugs, flex_ops
+from flexdelegate import bugs
 from flexdelegate.errors import Error
 from flexdelegate.kernels import registry as kernels
 from flexdelegate.kernels.binding import BoundKernel, Convention
@@ -17,6 +17,7 @@ from flexdelegate.lowering.emitter import Facts, is_quantized
 from flexdelegate.lowering.target import Declined
 from flexdelegate.lowering.tracer import Scope, Tracer, with_origins
 from flexdelegate.lowering.virtual import StartOver, Virtual, origins_of
+from flexdelegate.models import flex_ops
 from flexdelegate.protos.convert import Function
 from flexdelegate.protos.dtypes import DType
 from subgraphs import Model, Operator, Subgraph, Tensor

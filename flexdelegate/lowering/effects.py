@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from flexdelegate import flex_ops
 from flexdelegate.kernels import registry
+from flexdelegate.models import flex_ops
 from flexdelegate.protos.op_defs import op_def
 from subgraphs import Operator
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from flexdelegate import bugs, flex_ops, limits
+from flexdelegate import bugs, limits
 from flexdelegate.errors import Error, ModelError
 from flexdelegate.lowering import finish
 from flexdelegate.lowering.aliasing import separate_overwritten_views
@@ -17,7 +17,8 @@ from flexdelegate.lowering.emitter import Facts
 from flexdelegate.lowering.raising import raise_slow_builtins
 from flexdelegate.lowering.target import Declined, Target
 from flexdelegate.lowering.virtual import StartOver
-from flexdelegate.sources import Source, read_model
+from flexdelegate.models import flex_ops
+from flexdelegate.models.sources import Source, read_model
 from subgraphs import Model, Operator, Signature, Subgraph, Tensor
 
 # Simplifiers are tried in the order in which their modules register them.

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from flexdelegate import flex_ops
 from flexdelegate.lowering import folding
 from flexdelegate.lowering.emitter import is_quantized
+from flexdelegate.models import flex_ops
 from flexdelegate.protos.dtypes import DType
 from flexdelegate.protos.op_defs import op_def
 from subgraphs import Operator, Subgraph, Tensor

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from google.protobuf import text_format
 
-from flexdelegate.sources import Source, read_source, refuse
+from flexdelegate.models.sources import Source, read_source, refuse
 
 Message = TypeVar("Message", bound=Any)
 

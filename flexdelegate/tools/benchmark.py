@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from flexdelegate.errors import UsageError
-from flexdelegate.sources import Source
+from flexdelegate.models.sources import Source
 from flexdelegate.tools import Progress, no_progress
 from flexdelegate.tools.inputs import InputOptions, Inputs
 from flexdelegate.tools.models import Runtime, described, load

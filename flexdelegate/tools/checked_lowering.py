@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from flexdelegate.atomic import atomic_write
 from flexdelegate.errors import UsageError
 from flexdelegate.lowering.emitter import is_quantized
 from flexdelegate.lowering.pipeline import Remaining, lower
-from flexdelegate.sources import Source
+from flexdelegate.models.atomic import atomic_write
+from flexdelegate.models.sources import Source
 from flexdelegate.tools import Progress, no_progress, one_line
 from flexdelegate.tools.comparison import Difference, Tolerance, compare_runs
 from flexdelegate.tools.inputs import RUN_ERRORS, InputOptions, Inputs, conformed

@@ -14,7 +14,7 @@ from google.protobuf import text_format
 from google.protobuf.message import Message
 
 from flexdelegate import protos
-from flexdelegate.atomic import atomic_write
+from flexdelegate.models.atomic import atomic_write
 from flexdelegate.protos.text import parse_text
 
 FilePath = str | os.PathLike[str]

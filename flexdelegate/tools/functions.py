@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from flexdelegate import protos
 from flexdelegate.delegate.functions import function_def_for, selected_subgraphs
 from flexdelegate.errors import ModelError, UsageError
-from flexdelegate.sources import Source
+from flexdelegate.models.sources import Source
 from flexdelegate.tools.function_files import FilePath, as_text, file_differences, file_name, write_function_def
 from flexdelegate.tools.models import GraphFile, load
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from flexdelegate import flex_ops
 from flexdelegate.engine.state import changing_entries
 from flexdelegate.kernels import registry
 from flexdelegate.lowering.pipeline import rewrite, rewrite_for_file
 from flexdelegate.lowering.target import Target
+from flexdelegate.models import flex_ops
 from flexdelegate.protos.convert import Function
-from flexdelegate.runtimes import RUNTIMES
+from flexdelegate.runtime.stock import RUNTIMES
 from flexdelegate.tools import Progress, no_progress, one_line
 from flexdelegate.tools.inputs import RUN_ERRORS
 from flexdelegate.tools.models import GraphFile, Interface, Runtime, TfliteFile, dtype_name, type_text

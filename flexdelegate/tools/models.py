@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from flexdelegate import flex_ops, protos
-from flexdelegate.engine.engine import for_runtime
+from flexdelegate import protos
 from flexdelegate.errors import ModelError, UsageError
 from flexdelegate.interpreter import Interpreter
 from flexdelegate.kernels.file_policy import Folders
 from flexdelegate.kernels.values import from_user
-from flexdelegate.sources import Source, read_model, source_name
+from flexdelegate.models import flex_ops
+from flexdelegate.models.sources import Source, read_model, source_name
+from flexdelegate.runtime.values import for_runtime
 from flexdelegate.tools.worker import Call, interpreter_call
 from subgraphs import Model, Signature, Subgraph, Tensor
 

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flexdelegate.atomic import atomic_write
 from flexdelegate.errors import ModelError, UsageError
 from flexdelegate.kernels.values import from_user
-from flexdelegate.sources import Source, read_source, refuse
+from flexdelegate.models.atomic import atomic_write
+from flexdelegate.models.sources import Source, read_source, refuse
 from flexdelegate.tools.models import Arrays, ModelFile
 
 _DAMAGE = (ValueError, OSError, EOFError, MemoryError, NotImplementedError, zipfile.BadZipFile, zlib.error)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from flexdelegate.errors import Error, MissingKernelError, UsageError
-from flexdelegate.flex_ops import has_flex
-from flexdelegate.sources import Source, source_name
+from flexdelegate.models.flex_ops import has_flex
+from flexdelegate.models.sources import Source, source_name
 from flexdelegate.tools import Progress, no_progress, one_line
 from flexdelegate.tools.comparison import Check, check
 from flexdelegate.tools.inputs import InputOptions, Inputs, conformed

@@ -12,7 +12,8 @@ from flexdelegate import Error
 from flexdelegate.lowering import registry
 from tests.oracle.check import describe, run_on_kernels
 from tests.oracle.draw import draw_cases, families
-from tests.oracle.models import STYLES, CaseModel, check_interpreter, check_lowered
+from tests.oracle.engine import check_interpreter
+from tests.oracle.models import STYLES, CaseModel, check_lowered
 
 
 def main():

@@ -7,11 +7,11 @@ import zlib
 import numpy as np
 
 import flexdelegate
-from flexdelegate.engine.engine import for_runtime
 from flexdelegate.engine.program import read_tensor
 from flexdelegate.flex_model import add_flex_op
 from flexdelegate.protos.dtypes import DType
-from flexdelegate.runtimes import RUNTIMES, runtime_module
+from flexdelegate.runtime.stock import RUNTIMES, runtime_module
+from flexdelegate.runtime.values import for_runtime
 from subgraphs import Model, Signature, Subgraph, Tensor
 from tests.oracle import finite_only
 from tests.oracle.check import compare
@@ -132,22 +132,4 @@ def check_lowered(case, want, style):
                 why = str(error)
             if why:
                 return "wrong", f"{runtime}, XNNPACK {'on' if xnnpack else 'off'}: {why}"
-    return "right", ""
-
-
-def check_interpreter(case, want, style):
-    """("right" | "wrong", why) for the Interpreter's general and specialized forms. Nothing is forgiven."""
-    model = CaseModel(case, style)
-    for runtime in model.runtimes():
-        interpreter = flexdelegate.Interpreter(model_content=model.content, runtime=runtime)
-        interpreter._engine.rewrite_seconds = 0
-        for call in range(1 if interpreter._engine.is_single else 3):
-            try:
-                why = compare(case, model.results(interpreter), want)
-            except (RuntimeError, ValueError) as error:
-                why = str(error)
-            if not interpreter._engine.general.is_rewritten or None in interpreter._engine.specialized.values():
-                why = why or "the rewrite failed, and the plain model ran in its place"
-            if why:
-                return "wrong", f"{runtime}, call {call}: {why}"
     return "right", ""

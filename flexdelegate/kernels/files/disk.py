@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from typing import BinaryIO
 
 from flexdelegate import limits
-from flexdelegate.atomic import atomic_write
 from flexdelegate.errors import DataLossError, InvalidArgumentError, KernelError, NotFoundError
+from flexdelegate.models.atomic import atomic_write
 
 
 @contextmanager

@@ -38,6 +38,8 @@ def _reduced(op: str, x: Term, axes: Tensor, keep: bool) -> Term:
     value: Any = _OF_NOTHING[op]
     if op in ("Max", "Min") and not x.is_float:
         value = getattr(np.iinfo(x.tensor.dtype), "min" if op == "Max" else "max")
+    if op == "Mean" and not x.is_float:
+        raise Declined("it is the mean of no integers")
     left = [1 if axis in dims else dim for axis, dim in enumerate(shape) if keep or axis not in dims]
     return Term(b, b.fill(left, value, x.tensor.dtype))
 

@@ -66,7 +66,7 @@ def _cause(data: bytes, wanted: str) -> str | None:
 def read_model(source: Source) -> tuple[subgraphs.Model, bytes]:
     """A TFLite model that is safe to hand to a runtime, and its bytes."""
     import subgraphs
-    from flexdelegate.validation import check_model
+    from flexdelegate.models.validation import check_model
 
     data, name = read_source(source)
     try:

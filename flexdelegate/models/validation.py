@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from graphlib import CycleError, TopologicalSorter
 
-from flexdelegate import flex_ops, limits
+from flexdelegate import limits
 from flexdelegate.errors import ModelError
+from flexdelegate.models import flex_ops
 from subgraphs import FormatError, Model, Subgraph
 
 

@@ -1,0 +1,1 @@
+"""The stock runtimes. Only this package touches their private names."""
