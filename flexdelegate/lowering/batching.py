@@ -10,10 +10,10 @@ import numpy as np
 from flexdelegate.lowering import builtin_limits, shapes
 from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.counters import EACH_ROW, Walk
-from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.emitter import is_quantized
 from flexdelegate.lowering.target import Declined
 from flexdelegate.lowering.tracer import Scope
+from flexdelegate.ops.dims import is_known
 from subgraphs import Operator, Subgraph, Tensor
 
 # A trip that has this much to do keeps the vector units busy by itself, and all trips at once would not fit the cache.

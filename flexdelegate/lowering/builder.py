@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from flexdelegate.lowering.dims import Broadcast, Dim, Dims, Symbol, is_known, symbols
 from flexdelegate.lowering.emitter import Emitter
 from flexdelegate.lowering.target import Declined
+from flexdelegate.ops.dims import Broadcast, Dim, Dims, Symbol, is_known, symbols
 from subgraphs import Tensor, schema
 
 Size = Any

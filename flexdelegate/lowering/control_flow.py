@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from flexdelegate.lowering.builder import Builder
-from flexdelegate.lowering.dims import Dim
 from flexdelegate.lowering.target import Declined
 from flexdelegate.lowering.virtual import Virtual, adapt_all, flatten, unflatten
+from flexdelegate.ops.dims import Dim
 from subgraphs import Operator, Tensor
 
 Shape = Sequence[Dim] | None

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from flexdelegate.lowering.builder import Builder, Size
-from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.tracer import Scope
+from flexdelegate.ops.dims import is_known
 from subgraphs import Operator, Subgraph, Tensor
 
 _COMPARISONS = ("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")

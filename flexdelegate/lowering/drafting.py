@@ -11,13 +11,13 @@ from flexdelegate.kernels import registry as kernels
 from flexdelegate.kernels.binding import BoundKernel, Convention
 from flexdelegate.lowering import folding, registry
 from flexdelegate.lowering.builder import Builder
-from flexdelegate.lowering.dims import broadcast, is_known
 from flexdelegate.lowering.effects import has_own_state, is_pure
 from flexdelegate.lowering.emitter import Facts, is_quantized
 from flexdelegate.lowering.target import Declined
 from flexdelegate.lowering.tracer import Scope, Tracer, with_origins
 from flexdelegate.lowering.virtual import StartOver, Virtual, origins_of
 from flexdelegate.models import flex_ops
+from flexdelegate.ops.dims import broadcast, is_known
 from flexdelegate.protos.convert import Function
 from flexdelegate.protos.dtypes import DType
 from subgraphs import Model, Operator, Subgraph, Tensor

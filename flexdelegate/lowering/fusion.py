@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from flexdelegate.lowering.builder import Builder
-from flexdelegate.lowering.dims import product
 from flexdelegate.lowering.emitter import simplifies
+from flexdelegate.ops.dims import product
 from subgraphs import Operator, Tensor
 
 _ACTIVATIONS = {"RELU": 1, "RELU_N1_TO_1": 2, "RELU6": 3}

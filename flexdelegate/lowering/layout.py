@@ -9,9 +9,9 @@ import numpy as np
 
 from flexdelegate.lowering import shapes
 from flexdelegate.lowering.builder import Builder
-from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.emitter import is_quantized, simplifies
 from flexdelegate.lowering.fusion import redone, sole
+from flexdelegate.ops.dims import is_known
 from subgraphs import Operator, Tensor
 
 _ELEMENTWISE = (

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from flexdelegate.lowering import builtin_limits
 from flexdelegate.lowering.builder import Builder, Size
-from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.emitter import simplifies
 from flexdelegate.lowering.target import Declined
+from flexdelegate.ops.dims import is_known
 from subgraphs import Operator, Tensor
 
 

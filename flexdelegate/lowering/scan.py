@@ -12,9 +12,9 @@ from flexdelegate.lowering import rows
 from flexdelegate.lowering.batching import hoist_sequences
 from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.counters import EACH_ROW, Walk, walks_in
-from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.finish import needed, reads
 from flexdelegate.lowering.tracer import Scope
+from flexdelegate.ops.dims import is_known
 from subgraphs import Operator, Subgraph, Tensor
 
 if TYPE_CHECKING:

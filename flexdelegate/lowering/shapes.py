@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from flexdelegate import bugs
-from flexdelegate.lowering.dims import Dim, Dims, broadcast, firmest, is_known, product, quotient
 from flexdelegate.lowering.target import Declined
+from flexdelegate.ops.dims import Dim, Dims, broadcast, firmest, is_known, product, quotient
 from subgraphs import Tensor, schema
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from flexdelegate.lowering.builder import Builder
-from flexdelegate.lowering.dims import Symbol, is_known
 from flexdelegate.lowering.emitter import is_quantized, simplifies
+from flexdelegate.ops.dims import Symbol, is_known
 from subgraphs import Operator, Tensor
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from flexdelegate.lowering.builder import Builder, Size
-from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import ranks
 from flexdelegate.lowering.rules.array_operands import margins_of, sizes_of
 from flexdelegate.lowering.target import Declined
+from flexdelegate.ops.dims import is_known
 from subgraphs import Tensor
 
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from flexdelegate.kernels.array import diagonals as kernels
 from flexdelegate.lowering.builder import Builder, Size
-from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import ranks
 from flexdelegate.lowering.rules.array_operands import entries, known_ints, require_equal
 from flexdelegate.lowering.rules.array_shapes import scalar
 from flexdelegate.lowering.target import Declined
+from flexdelegate.ops.dims import is_known
 from subgraphs import Tensor
 
 _MAX_TABLE = 1 << 14

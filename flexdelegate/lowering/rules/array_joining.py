@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from flexdelegate.lowering.builder import Builder, Size
-from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import ranks
 from flexdelegate.lowering.rules.array_operands import entries, known_axis, known_ints, ranked, require_equal, sizes_of
 from flexdelegate.lowering.rules.array_shapes import ensure_shape
 from flexdelegate.lowering.target import Declined
+from flexdelegate.ops.dims import is_known
 from subgraphs import Tensor
 
 

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 
 from flexdelegate.lowering.builder import Builder, Size
-from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.rules import ranks
 from flexdelegate.lowering.target import Declined
+from flexdelegate.ops.dims import is_known
 from subgraphs import Tensor
 
 # Beyond any size, yet safe from overflow when builtins add a size to it.

@@ -9,11 +9,11 @@ import numpy as np
 
 from flexdelegate.kernels.array import shapes as kernels
 from flexdelegate.lowering.builder import Builder, Size
-from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import ranks
 from flexdelegate.lowering.rules.array_operands import entries, known_axis, require_equal, sizes_of
 from flexdelegate.lowering.target import Declined
+from flexdelegate.ops.dims import is_known
 from flexdelegate.protos.dtypes import DType
 from subgraphs import Tensor
 

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from flexdelegate.kernels.array.slicing import strided_index
 from flexdelegate.lowering.builder import Builder, Size
-from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import ranks
 from flexdelegate.lowering.rules.array_indexing import overwritten, scattered
 from flexdelegate.lowering.rules.array_operands import entries, margins_of, ranked, require_equal, sizes_of
 from flexdelegate.lowering.rules.array_shapes import broadcast
 from flexdelegate.lowering.target import Declined
+from flexdelegate.ops.dims import is_known
 from subgraphs import Tensor
 
 

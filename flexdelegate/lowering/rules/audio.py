@@ -10,9 +10,9 @@ from flexdelegate import limits
 from flexdelegate.kernels.audio import spectra
 from flexdelegate.kernels.values import Array
 from flexdelegate.lowering.builder import Builder, Size
-from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.target import Declined
+from flexdelegate.ops.dims import is_known
 from subgraphs import Tensor, schema
 
 _MAX_RATE = 2**31 - 1

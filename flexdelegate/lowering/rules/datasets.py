@@ -9,7 +9,6 @@ from typing import Any
 from flexdelegate.kernels.data.dataset import DESCRIPTIVE
 from flexdelegate.lowering import rows
 from flexdelegate.lowering.builder import Builder, Size
-from flexdelegate.lowering.dims import firmest, is_known
 from flexdelegate.lowering.effects import has_own_state
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules.pipelines import (
@@ -25,6 +24,7 @@ from flexdelegate.lowering.rules.pipelines import (
 )
 from flexdelegate.lowering.target import Declined
 from flexdelegate.lowering.virtual import Virtual
+from flexdelegate.ops.dims import firmest, is_known
 from flexdelegate.protos.convert import Function
 from subgraphs import Tensor
 

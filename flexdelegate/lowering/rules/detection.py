@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from flexdelegate.lowering.builder import Builder, Size
-from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.target import Declined
+from flexdelegate.ops.dims import is_known
 from subgraphs import Tensor, schema
 
 _FLOAT32 = np.finfo(np.float32)

@@ -9,11 +9,11 @@ import numpy as np
 
 from flexdelegate.kernels.values import Array
 from flexdelegate.lowering.builder import Builder, Size
-from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.emitter import simplifies
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules.complex import conjugated, joined, parts
 from flexdelegate.lowering.target import Declined
+from flexdelegate.ops.dims import is_known
 from subgraphs import Operator, Tensor
 
 FORWARD, INVERSE = -1, 1

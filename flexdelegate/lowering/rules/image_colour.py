@@ -8,9 +8,9 @@ from functools import partial, reduce
 import numpy as np
 
 from flexdelegate.lowering.builder import Builder
-from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.target import Declined
+from flexdelegate.ops.dims import is_known
 from subgraphs import Tensor
 
 _TINY = float(np.finfo(np.float32).tiny)

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from flexdelegate.lowering.builder import Builder, Size
-from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules.image_resize import as_float, pair_of_sizes
 from flexdelegate.lowering.target import Declined
+from flexdelegate.ops.dims import is_known
 from subgraphs import Tensor
 
 _RELU = 1

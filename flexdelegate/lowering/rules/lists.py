@@ -7,10 +7,10 @@ from typing import Any
 
 from flexdelegate.lowering import rows
 from flexdelegate.lowering.builder import Builder, Size
-from flexdelegate.lowering.dims import Dims, firmest, is_known
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.target import Declined
 from flexdelegate.lowering.virtual import Virtual
+from flexdelegate.ops.dims import Dims, firmest, is_known
 from flexdelegate.protos.dtypes import DType
 from subgraphs import Tensor
 

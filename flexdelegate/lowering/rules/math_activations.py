@@ -5,7 +5,6 @@ from __future__ import annotations
 from flexdelegate.kernels.math.activations import SELU_SCALE, SELU_SCALE_ALPHA
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.builtin_limits import LIMITS
-from flexdelegate.lowering.dims import broadcast, firmest
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import ranks
 from flexdelegate.lowering.rules.math_special import twice_atanh
@@ -19,6 +18,7 @@ from flexdelegate.lowering.rules.math_terms import (
     widened,
 )
 from flexdelegate.lowering.target import Declined
+from flexdelegate.ops.dims import broadcast, firmest
 from subgraphs import Tensor
 
 

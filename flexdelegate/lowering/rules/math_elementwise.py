@@ -7,7 +7,6 @@ from functools import partial, reduce
 import numpy as np
 
 from flexdelegate.lowering.builder import Builder
-from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import ranks
 from flexdelegate.lowering.rules.math_terms import (
@@ -22,6 +21,7 @@ from flexdelegate.lowering.rules.math_terms import (
     require_dtype,
 )
 from flexdelegate.lowering.target import Declined
+from flexdelegate.ops.dims import is_known
 from flexdelegate.protos.dtypes import DType
 from subgraphs import Tensor
 from subgraphs.graph import numpy_dtype

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from flexdelegate.lowering.builder import Builder
-from flexdelegate.lowering.dims import Dims, firmest
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules.math_products import flipped
 from flexdelegate.lowering.rules.math_terms import Term, checked, require_dtype
 from flexdelegate.lowering.target import Declined
+from flexdelegate.ops.dims import Dims, firmest
 from subgraphs import Tensor
 
 _MAX_SIZE = 32

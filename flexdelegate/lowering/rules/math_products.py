@@ -10,11 +10,11 @@ from flexdelegate import limits
 from flexdelegate.kernels.math.einsum import Labels, parse
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.builtin_limits import LIMITS, supports
-from flexdelegate.lowering.dims import broadcast, firmest, is_known
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import ranks
 from flexdelegate.lowering.rules.math_terms import Term, elementwise, evaluate, widened
 from flexdelegate.lowering.target import Declined
+from flexdelegate.ops.dims import broadcast, firmest, is_known
 from flexdelegate.protos.dtypes import DType
 from subgraphs import Tensor
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from flexdelegate.lowering.dims import broadcast
 from flexdelegate.lowering.rules.math_terms import Term, formula_rules
+from flexdelegate.ops.dims import broadcast
 
 _HUGE = 1e8
 """From here on, adding 1 changes nothing."""

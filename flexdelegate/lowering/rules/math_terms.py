@@ -9,11 +9,11 @@ from typing import Any
 
 from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.builtin_limits import LIMITS
-from flexdelegate.lowering.dims import broadcast
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import ranks
 from flexdelegate.lowering.shapes import BROADCASTING
 from flexdelegate.lowering.target import Declined
+from flexdelegate.ops.dims import broadcast
 from subgraphs import Tensor
 
 Formula = Callable[..., "Term"]

@@ -6,12 +6,12 @@ import math
 from typing import NamedTuple
 
 from flexdelegate.lowering.builder import Builder
-from flexdelegate.lowering.dims import Dims, is_known
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import nn_windows as nn
 from flexdelegate.lowering.rules.nn_convolution import group_count, rearranged, stored_weights
 from flexdelegate.lowering.rules.nn_windows import Axis, Ints
 from flexdelegate.lowering.target import Declined
+from flexdelegate.ops.dims import Dims, is_known
 from subgraphs import Tensor
 
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from flexdelegate.lowering.builder import Builder
-from flexdelegate.lowering.dims import Dims, is_known
 from flexdelegate.lowering.emitter import is_quantized
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import nn_windows as nn
 from flexdelegate.lowering.rules.nn_windows import Axis, Ints
 from flexdelegate.lowering.target import Declined
+from flexdelegate.ops.dims import Dims, is_known
 from subgraphs import Tensor
 
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from flexdelegate.kernels.nn import windows
 from flexdelegate.lowering.builder import Builder, Size
-from flexdelegate.lowering.dims import Dims, is_known
 from flexdelegate.lowering.rules import ranks
 from flexdelegate.lowering.shapes import SAME, VALID
 from flexdelegate.lowering.target import Declined
+from flexdelegate.ops.dims import Dims, is_known
 from subgraphs import Tensor
 
 Ints = Sequence[int]

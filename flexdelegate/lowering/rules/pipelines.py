@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from flexdelegate.lowering.builder import Builder, Size
-from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.rules.lists import ListValue, new_list
 from flexdelegate.lowering.target import Declined
+from flexdelegate.ops.dims import is_known
 from subgraphs import Tensor
 
 Values = list[Any]

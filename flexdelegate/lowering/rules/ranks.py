@@ -9,8 +9,8 @@ from typing import Any
 
 from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.builtin_limits import LIMITS, supports
-from flexdelegate.lowering.dims import is_known
 from flexdelegate.lowering.target import Declined
+from flexdelegate.ops.dims import is_known
 from subgraphs import Operator, Tensor
 
 _SAME_WIDTH = {

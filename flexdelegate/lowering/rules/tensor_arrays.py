@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from flexdelegate.lowering.builder import Builder
-from flexdelegate.lowering.dims import Dims
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import lists
 from flexdelegate.lowering.rules.lists import ListValue, as_list
 from flexdelegate.lowering.target import Declined
 from flexdelegate.lowering.virtual import Virtual
+from flexdelegate.ops.dims import Dims
 from flexdelegate.protos.convert import PartialShape
 from flexdelegate.protos.dtypes import DType
 from subgraphs import Operator, Subgraph, Tensor
