@@ -1,4 +1,4 @@
-"""The signatures of TensorFlow 2.19.1's ops: arguments, attributes and defaults.
+"""The signatures of the ops of TensorFlow 2.19.1 and TensorFlow Text 2.19: arguments, attributes and defaults.
 
 `scripts/record_op_defs.py` writes the table, one op a line, so that only the ops in use are parsed.
 """
