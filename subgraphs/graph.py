@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -31,6 +31,7 @@ class Tensor:
     data: memoryview | None = None
     """A constant's bytes. They stay a view of the file that was read."""
     quantization: Any = None
+    """The schema's object. Where its `details` name a tensor, such as the scales of blocks, they hold the `Tensor`."""
     sparsity: Any = None
     is_variable: bool = False
     variant_tensors: Sequence[Any] = ()
@@ -51,6 +52,11 @@ class Tensor:
     @property
     def is_static(self) -> bool:
         return self.shape is not None and all(type(size) is int for size in self.shape)
+
+    @property
+    def is_quantized(self) -> bool:
+        found = self.quantization
+        return found is not None and (found.scale is not None or found.details is not None)
 
     @property
     def initial_shape(self) -> tuple[int, ...]:
@@ -98,10 +104,27 @@ class Operator:
         return self.custom_options is not None and self.name.startswith("Flex")
 
     def callees(self) -> list[Subgraph]:
-        return [value for value in self.options.values() if type(value) is Subgraph]
+        found = []
+        for value in self.options.values():
+            if type(value) is Subgraph:
+                found.append(value)
+            elif type(value) in (tuple, list):
+                found += [item for item in value if type(item) is Subgraph]
+        return found
 
     def __repr__(self) -> str:
         return f"<{self.name} {self.inputs} -> {self.outputs}>"
+
+
+def with_callees(options: dict[str, Any], replace: Callable[[Subgraph], Any]) -> dict[str, Any]:
+    """An op's options, with something else for each subgraph in them."""
+
+    def replaced(value: Any) -> Any:
+        if type(value) in (tuple, list):
+            return tuple(map(replaced, value))
+        return replace(value) if type(value) is Subgraph else value
+
+    return {name: replaced(value) for name, value in options.items()}
 
 
 @dataclass(eq=False, repr=False)
@@ -141,7 +164,10 @@ class Subgraph:
             tensors[:] = [replacements.get(tensor, tensor) for tensor in tensors]
 
     def tensors(self) -> list[Tensor]:
-        return [tensor for tensor in dict.fromkeys(self._mentions()) if tensor is not None]
+        found = [tensor for tensor in dict.fromkeys(self._mentions()) if tensor is not None]
+        details = [x.quantization.details for x in found if x.quantization and x.quantization.details]
+        scales = [value for item in details for value in vars(item).values() if type(value) is Tensor]
+        return list(dict.fromkeys(found + scales)) if scales else found
 
     def _mentions(self) -> Iterator[Tensor]:
         yield from self.inputs

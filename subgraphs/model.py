@@ -33,7 +33,9 @@ class Model:
     """The zip archive at the end of the file, which holds labels and vocabularies."""
     description: str = ""
     ops_as_read: list[list[Operator]] | None = field(default=None, repr=False)
-    """Metadata that counts operator positions is written only while the operators stand as they were read."""
+    """Metadata that counts positions is written only while the operators stand as they were read."""
+    unsupported: str | None = None
+    """What the file holds that these objects lack. A model with such a thing cannot be written."""
 
     @staticmethod
     def read(source: str | os.PathLike[str] | bytes | bytearray | memoryview) -> Model:
@@ -41,9 +43,17 @@ class Model:
         from subgraphs.reader import read_model
 
         if isinstance(source, bytes | bytearray | memoryview):
-            return read_model(bytes(source))
-        with open(source, "rb") as file:
-            return read_model(file.read())
+            data = bytes(source)
+        else:
+            with open(source, "rb") as file:
+                data = file.read()
+        model = read_model(data)
+        model.require_whole()
+        return model
+
+    def require_whole(self) -> None:
+        if self.unsupported:
+            raise FormatError(self.unsupported)
 
     def to_bytes(self) -> bytes:
         from subgraphs.writer import write_model

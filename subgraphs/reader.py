@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import mmap
 import struct
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -13,14 +14,15 @@ import numpy as np
 from subgraphs import schema
 from subgraphs.graph import Operator, Subgraph, Tensor, numpy_dtype
 from subgraphs.model import FormatError, Model, Signature
-from subgraphs.tables import Table
+from subgraphs.tables import Content, Table
 
 T = TypeVar("T")
 MAX_ARCHIVE_BYTES = 1 << 30
 _UNSIZED = ("string", "resource", "variant", "int4", "uint4", "int2")
 
 
-def read_model(data: bytes) -> Model:
+def read_model(data: Content) -> Model:
+    """The caller must look at the result's `unsupported`."""
     if data[4:8] != b"TFL3":
         raise FormatError("the TFL3 identifier is missing")
     try:
@@ -44,15 +46,10 @@ def _named(names: dict[int, str], number: int, what: str) -> str:
     return names[number]
 
 
-def _refuse_fields_from(table: Table, first: int, what: str) -> None:
-    """A field that we cannot write back would be lost without a word."""
-    if any(table.fields[first:]):
-        raise FormatError(f"{what} has a field that is unknown: the file is damaged, or uses a newer schema")
-
-
 class _Reader:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: Content) -> None:
         self.data = data
+        self.unsupported: str | None = None
         self.root = Table(data, int.from_bytes(data[:4], "little"))
         self.buffers = [self._buffer(table) for table in self.root.tables(4)]
         self.codes = [self._code(table) for table in self.root.tables(1)]
@@ -64,8 +61,8 @@ class _Reader:
         if (version := root.number(0, "<I")) != 3:
             raise FormatError(f"its schema version is {version}, not 3")
         if root.ints(9):
-            raise FormatError("it keeps its weights in external files, which is not supported")
-        _refuse_fields_from(root, 10, "the model")
+            self.unsupported = "it keeps its weights in external files, which is not supported"
+        self._check_fields(root, "Model")
         tables = root.tables(2)
         if not tables:
             raise FormatError("it has no subgraph")
@@ -83,8 +80,20 @@ class _Reader:
                 raise FormatError("it is damaged: a signature's input is not an input of its subgraph")
             signatures[table.text(2)] = Signature(graph, inputs, outputs)
         metadata = {t.text(0): bytes(_at(self.buffers, t.number(1, "<I"), "buffer")) for t in root.tables(6)}
-        ops = [list(graph.ops) for graph in self.graphs]
-        return Model(self.graphs, signatures, metadata, _appended_files(self.data), root.text(3), ops)
+        for name in metadata.keys() & schema.BUFFER_METADATA:
+            self.unsupported = f"it has {name} metadata, which is not supported"
+        ops, files = [list(graph.ops) for graph in self.graphs], _appended_files(self.data)
+        return Model(self.graphs, signatures, metadata, files, root.text(3), ops, self.unsupported)
+
+    def _check_fields(self, table: Table, name: str, known: Any = None) -> None:
+        """A field that we cannot write back would be lost without a word, and one that holds an index would rot."""
+        slots = schema.slots(name)
+        is_unknown = any(table.fields[len(slots) :])
+        if known is not None and len(vars(known)) < len(slots):  # The installed schema is older than our list.
+            unread = [slot != "-" and not hasattr(known, slot.partition(":")[0]) for slot in slots]
+            is_unknown |= any(at and lost for at, lost in zip(table.fields, unread))
+        if is_unknown:
+            self.unsupported = f"a {name} has a field that is unknown: the file is damaged, or uses a newer schema"
 
     def _buffer(self, table: Table) -> memoryview:
         offset = table.number(1, "<Q")
@@ -102,8 +111,12 @@ class _Reader:
             raise FormatError("it is damaged: it lists more objects than it has bytes")
 
     def _fill(self, graph: Subgraph, table: Table) -> list[Tensor]:
-        _refuse_fields_from(table, 6, "a subgraph")
+        self._check_fields(table, "SubGraph")
         tensors = [self._tensor(entry, index) for index, entry in enumerate(table.tables(0))]
+        for quantization in [tensor.quantization for tensor in tensors if tensor.quantization]:
+            for name in schema.references_in_quantization(quantization):
+                index = getattr(quantization.details, name)
+                setattr(quantization.details, name, None if index == -1 else _at(tensors, index, "tensor"))
         graph.inputs = [_at(tensors, index, "tensor") for index in table.ints(1)]
         graph.outputs = [_at(tensors, index, "tensor") for index in table.ints(2)]
         for entry in table.tables(3):
@@ -117,7 +130,7 @@ class _Reader:
         return tensors
 
     def _tensor(self, table: Table, index: int) -> Tensor:
-        _refuse_fields_from(table, 11, "a tensor")
+        self._check_fields(table, "Tensor")
         dtype = _named(schema.TYPE_NAMES, table.number(1, "<b"), "tensor type")
         stored, signature = table.ints(0), table.ints(7)
         self._spend(1 + len(stored))
@@ -133,7 +146,7 @@ class _Reader:
         elif not stored and data is None and not table.number(8, "<B"):
             tensor.shape = None
         if (at := table.target(4)) and any(Table(self.data, at).fields):
-            tensor.quantization = self._object("QuantizationParameters", at)
+            tensor.quantization = self._quantization(at)
         if at := table.target(6):
             tensor.sparsity = self._object("SparsityParameters", at)
         elif data is not None:
@@ -143,10 +156,21 @@ class _Reader:
         return tensor
 
     def _object(self, table: str, position: int) -> Any:
-        return schema.object_class(table).InitFromBuf(self.data, position)
+        found = schema.object_class(table).InitFromBuf(self.data, position)
+        self._check_fields(Table(self.data, position), table, found)
+        return found
+
+    def _quantization(self, position: int) -> Any:
+        found = self._object("QuantizationParameters", position)
+        if found.details is not None:
+            details = Table(self.data, Table(self.data, position).target(5))
+            self._check_fields(details, type(found.details).__name__.removesuffix("T"), found.details)
+        elif found.detailsType:
+            self.unsupported = f"quantization of kind {found.detailsType} is unknown: the file uses a newer schema"
+        return found
 
     def _operator(self, table: Table, tensors: list[Tensor]) -> Operator:
-        _refuse_fields_from(table, 14, "an operator")
+        self._check_fields(table, "Operator")
         name, is_custom, version = _at(self.codes, table.number(0, "<I"), "operator code")
         inputs = [None if index == -1 else _at(tensors, index, "tensor") for index in table.ints(1)]
         op = Operator(name, inputs, [_at(tensors, index, "tensor") for index in table.ints(2)], version=version)
@@ -158,16 +182,19 @@ class _Reader:
             if (number := table.number(field, "<B")) and (at := table.target(field + 1)):
                 op.options_type = _named(names, number, "options type")
                 options = vars(self._object(op.options_type, at))
-                op.options = {key: self._option(key, value) for key, value in options.items()}
+                kinds = schema.references(op.options_type)
+                op.options = {key: self._option(kinds.get(key), value) for key, value in options.items()}
         if table.target(7):
             op.mutating_inputs = [bool(flag) for flag in table.view(7)]
         if table.target(8):
             op.intermediates = [_at(tensors, index, "tensor") for index in table.ints(8)]
         return op
 
-    def _option(self, key: str, value: Any) -> Any:
-        if schema.names_subgraph(key):
+    def _option(self, refers_to: str | None, value: Any) -> Any:
+        if refers_to == "subgraph":
             return _at(self.graphs, value, "subgraph")
+        if refers_to == "subgraphs" and value is not None:
+            return tuple(_at(self.graphs, index, "subgraph") for index in value.tolist())
         return tuple(value.tolist()) if isinstance(value, np.ndarray) else value
 
 
@@ -183,7 +210,7 @@ def _check_constant(tensor: Tensor, data: memoryview, count: int) -> None:
         raise FormatError(f"it is damaged: {len(data)} bytes do not make the constant {tensor!r}")
 
 
-def _appended_files(data: bytes) -> dict[str, bytes]:
+def _appended_files(data: Content) -> dict[str, bytes]:
     # The archive's end record is 22 bytes, followed only by a comment whose length it gives.
     end = data.rfind(b"PK\5\6", max(len(data) - 65557, 0))
     if end < 0 or end + 22 + int.from_bytes(data[end + 20 : end + 22], "little") != len(data):
@@ -192,9 +219,26 @@ def _appended_files(data: bytes) -> dict[str, bytes]:
     import zlib
 
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        with zipfile.ZipFile(io.BytesIO(data) if isinstance(data, bytes) else _Seekable(data)) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > MAX_ARCHIVE_BYTES:
                 raise FormatError(f"its appended zip unpacks to more than {MAX_ARCHIVE_BYTES} bytes")
             return {name: archive.read(name) for name in archive.namelist()}
     except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, OSError) as error:
         raise FormatError(f"its appended zip is damaged: {error}") from error
+
+
+class _Seekable(io.RawIOBase):
+    """A mapped file as `zipfile` wants one. `BytesIO` would copy it."""
+
+    def __init__(self, data: mmap.mmap) -> None:
+        self.data = data
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, position: int, whence: Any = 0) -> int:
+        self.data.seek(position, whence)
+        return self.data.tell()
+
+    def read(self, size: int = -1) -> bytes:
+        return self.data.read(size)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from functools import cache
 from typing import Any
 
 from ai_edge_litert import schema_py_generated as generated
 
-CONTROL_DEPENDENCIES = "model_control_dependencies"
+POSITIONAL_METADATA = ("model_control_dependencies", "OfflineMemoryAllocation", "debug_metadata")
+"""Metadata that names ops or tensors by position, and that a runtime can do without."""
+BUFFER_METADATA = ("COMPRESSION_METADATA", "LiteRtStamp")
+"""Metadata of files that name buffers or file offsets where we cannot follow."""
 BUFFER_LOCATION = "buffer_location"
 CUSTOM = generated.BuiltinOperator.CUSTOM
 
@@ -50,5 +54,24 @@ def default_options(table: str) -> dict[str, Any]:
     return vars(object_class(table)())
 
 
-def names_subgraph(option: str) -> bool:
-    return option.endswith(("SubgraphIndex", "subgraph"))
+@cache
+def _reviewed() -> dict[str, list[str]]:
+    with open(os.path.join(os.path.dirname(__file__), "fields.txt"), encoding="ascii") as file:
+        return {table: slots for table, *slots in map(str.split, file) if table != "#"}
+
+
+def slots(table: str) -> list[str]:
+    """A table's fields, as `fields.txt` lists them."""
+    return _reviewed().get(table, [])
+
+
+@cache
+def references(table: str) -> dict[str, str]:
+    """What each field that holds positions refers to."""
+    return dict(slot.split(":") for slot in slots(table) if ":" in slot)
+
+
+def references_in_quantization(quantization: Any) -> list[str]:
+    """The fields of its `details` that are tensors."""
+    details = quantization.details
+    return [] if details is None else list(references(type(details).__name__.removesuffix("T")))

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import mmap
 import struct
 from collections.abc import Sequence
 from typing import Any
+
+Content = bytes | mmap.mmap
 
 _U32 = struct.Struct("<I")
 _I32 = struct.Struct("<i")
@@ -15,7 +18,7 @@ class Table:
 
     __slots__ = ("data", "fields", "position")
 
-    def __init__(self, data: bytes, position: int) -> None:
+    def __init__(self, data: Content, position: int) -> None:
         vtable = position - _I32.unpack_from(data, position)[0]
         if vtable < 0:
             raise struct.error("a table starts before the file")

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 import flatbuffers
 
 from subgraphs import schema
-from subgraphs.graph import Operator, Subgraph, Tensor
+from subgraphs.graph import Operator, Subgraph, Tensor, with_callees
 from subgraphs.model import Model, Signature
 from subgraphs.tables import Buffer, Offset
 
@@ -19,6 +21,7 @@ _LOWEST_VERSION = {"BROADCAST_TO": 2}
 
 
 def write_model(model: Model) -> bytes:
+    model.require_whole()
     writer = _Writer(model, None)
     if sum(map(len, writer.weights)) <= MAX_INLINE_BYTES:
         chunks = writer.chunks()
@@ -32,8 +35,17 @@ def write_model(model: Model) -> bytes:
     return b"".join(chunks)
 
 
+def write_skeleton(model: Model, is_left_out: Callable[[Tensor], bool]) -> tuple[bytes, list[dict[Tensor, int]]]:
+    """A file without some constants' data, for a loader that points the runtime at it; and each subgraph's indices."""
+    model.require_whole()
+    writer = _Writer(model, None, is_left_out)
+    return b"".join(writer.chunks()), list(writer.tensor_numbers.values())
+
+
 class _Writer:
-    def __init__(self, model: Model, weights_start: int | None) -> None:
+    def __init__(
+        self, model: Model, weights_start: int | None, is_left_out: Callable[[Tensor], bool] = lambda tensor: False
+    ) -> None:
         self.model, self.weights_start = model, weights_start
         self.out = Buffer()
         self.graph_numbers = {graph: number for number, graph in enumerate(model.subgraphs)}
@@ -41,9 +53,13 @@ class _Writer:
         self.codes: dict[tuple[str, bool, int], int] = {}
         self.embedded: dict[Any, Offset] = {}
         # Tensors that share one view of their data share one buffer.
-        views = {id(t.data): t.data for tensors in self.tensor_numbers.values() for t in tensors if t.data}
+        # An empty constant gets one too, since MediaPipe takes a tensor with buffer 0 for one that needs a producer.
+        stored = [t for tensors in self.tensor_numbers.values() for t in tensors if t.data is not None]
+        stored = [tensor for tensor in stored if not is_left_out(tensor)]
+        views = {id(tensor.data): tensor.data for tensor in stored if tensor.data is not None}
         self.weights = list(views.values())
-        self.buffer_numbers = {key: number for number, key in enumerate(views, 1)}
+        numbers = {key: number for number, key in enumerate(views, 1)}
+        self.buffer_numbers = {tensor: numbers[id(tensor.data)] for tensor in stored}
 
     def chunks(self) -> list[Any]:
         model, out = self.model, self.out
@@ -72,8 +88,8 @@ class _Writer:
     def _metadata(self) -> dict[str, bytes]:
         metadata = {name: value for name, value in self.model.metadata.items() if name != schema.BUFFER_LOCATION}
         if self.model.ops_as_read != [graph.ops for graph in self.model.subgraphs]:
-            # Without it the runtime keeps all ops with side effects in file order, which is the safe order.
-            metadata.pop(schema.CONTROL_DEPENDENCIES, None)
+            # Without them a runtime keeps ops with side effects in file order, and plans its memory itself.
+            metadata = {name: value for name, value in metadata.items() if name not in schema.POSITIONAL_METADATA}
         if self.weights_start is not None:
             metadata[schema.BUFFER_LOCATION] = b"outside flatbuffers"
         return metadata
@@ -94,23 +110,23 @@ class _Writer:
 
     def _subgraph(self, graph: Subgraph) -> Offset:
         out, numbers = self.out, self.tensor_numbers[graph]
-        tensors = [self._tensor(Tensor(shape=(0,)))] * (max(numbers.values(), default=-1) + 1)
+        tensors = [self._tensor(Tensor(shape=(0,)), numbers)] * (max(numbers.values(), default=-1) + 1)
         for tensor, number in numbers.items():
-            tensors[number] = self._tensor(tensor)
+            tensors[number] = self._tensor(tensor, numbers)
         ops = [self._operator(op, numbers) for op in graph.ops]
         inputs, outputs = (out.ints(tuple([numbers[t] for t in side])) for side in (graph.inputs, graph.outputs))
         return out.table(out.tables(tensors), inputs, outputs, out.tables(ops), out.text(graph.name))
 
-    def _tensor(self, tensor: Tensor) -> Offset:
+    def _tensor(self, tensor: Tensor, numbers: dict[Tensor, int]) -> Offset:
         out = self.out
         signature = tuple([size if type(size) is int else -1 for size in tensor.shape or ()])
         dynamic = -1 in signature
         return out.table(
             out.ints(tensor.initial_shape),
             schema.TYPE_NUMBERS[tensor.dtype] or None,
-            self.buffer_numbers[id(tensor.data)] if tensor.data else None,
+            self.buffer_numbers.get(tensor),
             out.text(tensor.name),
-            tensor.quantization and self._object(id(tensor.quantization), tensor.quantization),
+            tensor.quantization and self._quantization(tensor.quantization, numbers),
             tensor.is_variable or None,
             tensor.sparsity and self._object(id(tensor.sparsity), tensor.sparsity),
             out.ints(signature) if dynamic else None,
@@ -125,17 +141,29 @@ class _Writer:
             self.embedded[key] = self.out.embed(builder.Output())
         return self.embedded[key]
 
+    def _quantization(self, quantization: Any, numbers: dict[Tensor, int]) -> Offset:
+        names = schema.references_in_quantization(quantization)
+        if not names:
+            return self._object(id(quantization), quantization)
+        numbered = copy(quantization)
+        numbered.details = copy(quantization.details)
+        for name in names:
+            tensor = getattr(quantization.details, name)
+            setattr(numbered.details, name, -1 if tensor is None else numbers[tensor])
+        return self._object((id(quantization), id(numbers)), numbered)
+
     def _options(self, op: Operator, table: str) -> Offset:
         key = (table, *[(name, tuple(value) if type(value) is list else value) for name, value in op.options.items()])
         if key in self.embedded:
             return self.embedded[key]
         options = schema.object_class(table)()
-        for name, value in op.options.items():
+        for callee in op.callees():
+            if callee not in self.graph_numbers:
+                raise ValueError(f"{op.name} calls {callee!r}, which is not in the model")
+        for name, value in with_callees(op.options, self.graph_numbers.__getitem__).items():
             if not hasattr(options, name):
                 raise ValueError(f"{op.name} has no option {name}; it has {', '.join(vars(options)) or 'none'}")
-            if type(value) is Subgraph and value not in self.graph_numbers:
-                raise ValueError(f"{op.name} calls {value!r}, which is not in the model")
-            setattr(options, name, self.graph_numbers[value] if type(value) is Subgraph else value)
+            setattr(options, name, value)
         return self._object(key, options)
 
     def _operator(self, op: Operator, numbers: dict[Tensor, int]) -> Offset:
@@ -164,7 +192,8 @@ class _Writer:
 def number_tensors(graph: Subgraph) -> dict[Tensor, int]:
     """Tensors keep the indices that they were read with, since programs hold on to those. New ones follow."""
     tensors = graph.tensors()
-    kept = {tensor.index: tensor for tensor in reversed(tensors) if tensor.index is not None}
+    claimants = [*graph.inputs, *graph.outputs, *tensors]  # A tensor from another graph may claim a taken index.
+    kept = {tensor.index: tensor for tensor in reversed(claimants) if tensor.index is not None}
     numbers = {tensor: index for index, tensor in sorted(kept.items())}
     new = [tensor for tensor in tensors if tensor not in numbers]
     return numbers | {tensor: number for number, tensor in enumerate(new, max(kept, default=-1) + 1)}

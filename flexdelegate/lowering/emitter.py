@@ -60,7 +60,12 @@ class Facts:
 
 
 def is_quantized(tensor: Tensor | None) -> bool:
-    return tensor is not None and tensor.quantization is not None and tensor.quantization.scale is not None
+    return tensor is not None and tensor.is_quantized
+
+
+def _is_state(outputs: Sequence[Tensor]) -> bool:
+    """A float16 model makes the state of a fused LSTM with a DEQUANTIZE, whose result the LSTM then writes to."""
+    return any(x.is_variable for x in outputs)
 
 
 class Emitter:
@@ -153,7 +158,7 @@ class Emitter:
     def producer(self, tensor: Tensor | None, *names: str) -> Operator | None:
         """The op that made a tensor, if it is one of these and plain: no fused activation, no quantized values."""
         op = tensor and tensor.producer
-        plain = op and op.name in names and not op.options.get("fusedActivationFunction")
+        plain = op and op.name in names and not op.options.get("fusedActivationFunction") and not _is_state(op.outputs)
         return op if plain and op and not any(map(is_quantized, op.outputs)) else None
 
     def emit(self, op: Operator, like: Sequence[Tensor] | None = None, dtypes: Sequence[str] = ()) -> list[Tensor]:
@@ -165,7 +170,7 @@ class Emitter:
         facts.budget -= 1
         if facts.budget < 0:
             raise LimitError("the rewrite takes too many steps for the size of the model")
-        pure = is_pure(op) and not op.intermediates and not op.callees()
+        pure = is_pure(op) and not op.intermediates and not op.callees() and not _is_state(like or ())
         dtypes = [tensor.dtype for tensor in like] if like is not None else dtypes
         quantized = like is not None and any(map(is_quantized, like))
         key = None
@@ -197,6 +202,8 @@ class Emitter:
     def _copied(self, stored: Tensor, inferred: Dims | None, op: Operator) -> Tensor:
         tensor = self.tensor(stored.dtype, self._filled(inferred, stored, op), stored.quantization)
         tensor.name = stored.name
+        if stored.is_variable:
+            tensor.is_variable, tensor.index = True, stored.index
         if tensor.shape and not tensor.is_static and len(tensor.shape) == len(stored.initial_shape):
             starts = zip(tensor.shape, stored.initial_shape)
             tensor.placeholder_shape = tuple([dim if is_known(dim) else start for dim, start in starts])

@@ -12,6 +12,7 @@ from flexdelegate.lowering.finish import reads
 from flexdelegate.lowering.target import Declined
 from flexdelegate.lowering.virtual import StartOver, Virtual, origins_of
 from subgraphs import Operator, Subgraph, Tensor
+from subgraphs.graph import with_callees
 
 
 class Scope(dict[Any, Any]):
@@ -33,6 +34,7 @@ class Scope(dict[Any, Any]):
             copy = Tensor(
                 tensor.name, tensor.dtype, tensor.initial_shape, tensor.data, tensor.quantization, is_variable=True
             )
+            copy.index = tensor.index  # Programs read, set and resize it.
             self.b.facts.constants[tensor] = copy
         return self.b.facts.constants[tensor]
 
@@ -49,13 +51,19 @@ class Tracer:
         """The new form of a subgraph that is called from outside, whose inputs and outputs must stay real tensors."""
         if graph not in self.roots:
             b = Builder(self.facts, graph.name)
-            for tensor, shape in zip(graph.inputs, shapes or [x.shape for x in graph.inputs]):
+            for tensor, shape in zip(graph.inputs, shapes or map(self.declared_shape, graph.inputs)):
                 sizes = None if shape is None else [size if type(size) is int else None for size in shape]
                 b.parameter(tensor.dtype, sizes, tensor.quantization)
             results = self.inline(b, graph, list(b.graph.inputs))
             b.graph.outputs = self.materialized(b, results, "it is an output")
             self.roots[graph] = b.graph
         return self.roots[graph]
+
+    def declared_shape(self, tensor: Tensor) -> Sequence[Any] | None:
+        """As much of an input's shape as may be relied on."""
+        if self.facts.target.trust_shapes or tensor.shape is None:
+            return tensor.shape
+        return [None] * len(tensor.shape)
 
     def inline(self, b: Builder, graph: Subgraph, args: Sequence[Any], outer: Scope | None = None) -> list[Any]:
         if len(args) != len(graph.inputs):
@@ -110,7 +118,7 @@ class Tracer:
         )
 
     def copy(self, b: Builder, op: Operator, inputs: list[Any], like: Sequence[Tensor] | None = None) -> list[Tensor]:
-        options = {key: self.root(value) if type(value) is Subgraph else value for key, value in op.options.items()}
+        options = with_callees(op.options, self.root)
         new = Operator(op.name, inputs, [], options, op.custom_options, op.version, op.options_type)
         new.intermediates = [Tensor(x.name, x.dtype, x.shape, quantization=x.quantization) for x in op.intermediates]
         new.mutating_inputs = op.mutating_inputs
