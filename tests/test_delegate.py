@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 import flexdelegate
-from flexdelegate.delegate import abi, callbacks
-from flexdelegate.delegate.context import Context
+from flexdelegate.delegate import callbacks
 from flexdelegate.delegate.profiling import profile_ops
 from flexdelegate.kernels.shape_rules import SAME
 from flexdelegate.models import flex_ops
 from flexdelegate.protos.dtypes import DType
+from flexdelegate.runtime import abi
+from flexdelegate.runtime.context import Context
 from subgraphs import Subgraph
 from tests.graphs import builtin, const, counted_loop, counter, finished, flex, one_op, running_sum
 from tests.oracle.models import delegated, stock

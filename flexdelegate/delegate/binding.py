@@ -9,16 +9,17 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from flexdelegate.delegate import abi, callbacks
-from flexdelegate.delegate.context import Context, NativeNode, read_ints
+from flexdelegate.delegate import callbacks
 from flexdelegate.delegate.data import DelegateData
 from flexdelegate.delegate.handles import HandleTable
-from flexdelegate.delegate.partition import FlexNode, Partition
+from flexdelegate.delegate.partition import BoundNode, Partition
 from flexdelegate.eager.executor import located
 from flexdelegate.errors import MissingKernelError, NotFoundError
 from flexdelegate.kernels import registry
 from flexdelegate.kernels.binding import BoundKernel
 from flexdelegate.models import flex_ops
+from flexdelegate.runtime import abi
+from flexdelegate.runtime.context import Context, NativeNode, read_ints
 
 HIDDEN_PREFIX = "Py"
 """Put before `Flex` in an op's name, it hides the op from TensorFlow's own delegate, but not from ours."""
@@ -40,7 +41,7 @@ class Binding:
         self.keeps_errors = False
         self.error: BaseException | None = None
         """With `keeps_errors`, what made the last callback fail, for the caller to raise in place of the runtime's."""
-        self._nodes: dict[tuple[int, int], FlexNode] = {}
+        self._nodes: dict[tuple[int, int], BoundNode] = {}
         self.struct = abi.TfLiteDelegate(Prepare=callbacks.PREPARE_DELEGATE, flags=abi.ALLOW_DYNAMIC_TENSORS)
         self.address = ctypes.addressof(self.struct)
         callbacks.bindings[self.address] = self
@@ -102,7 +103,7 @@ class Binding:
             message = "TensorFlow is imported, so its own Flex delegate took this model; use flexdelegate.Interpreter"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
-    def _bound(self, context: Context, node: NativeNode) -> FlexNode:
+    def _bound(self, context: Context, node: NativeNode) -> BoundNode:
         """Kernels outlive partitions, so that a random op's counter survives a second claim."""
         key = context.address, node.number
         if key not in self._nodes:
@@ -116,7 +117,7 @@ class Binding:
                     raise NotFoundError("a tensor is left out")
             except Exception as error:
                 raise located(error, label) from error
-            self._nodes[key] = FlexNode(label, kernel, inputs, outputs)
+            self._nodes[key] = BoundNode(label, kernel, inputs, outputs)
         return self._nodes[key]
 
     def add_partition(self, address: int, params: abi.TfLiteDelegateParams) -> int:

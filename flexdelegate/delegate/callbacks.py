@@ -8,9 +8,9 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from flexdelegate.delegate import abi
-from flexdelegate.delegate.context import Context
 from flexdelegate.errors import Error, StateError
+from flexdelegate.runtime import abi
+from flexdelegate.runtime.context import Context
 
 if TYPE_CHECKING:
     from flexdelegate.delegate.binding import Binding

@@ -5,11 +5,11 @@ from __future__ import annotations
 import struct
 from dataclasses import dataclass
 
-from flexdelegate.delegate import abi
-from flexdelegate.delegate.context import Context
 from flexdelegate.errors import KernelError
 from flexdelegate.kernels.values import Resource, Value
 from flexdelegate.protos.dtypes import DType
+from flexdelegate.runtime import abi
+from flexdelegate.runtime.context import Context
 
 # The leading zero makes `get_tensor`, which reads these tensors as strings, find none.
 _HANDLE = struct.Struct("=4xQ")

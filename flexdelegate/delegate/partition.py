@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from flexdelegate.delegate import abi
-from flexdelegate.delegate.context import Context
 from flexdelegate.delegate.slots import NumberSlot, RelaySlot, Slot, StringSlot, make_slot
 from flexdelegate.eager.blas import blas_threads
 from flexdelegate.eager.executor import Node, Plan, located
@@ -16,6 +14,8 @@ from flexdelegate.errors import KernelError
 from flexdelegate.kernels.binding import REFUSALS, BoundKernel
 from flexdelegate.kernels.values import Array, Shape, Value
 from flexdelegate.protos.dtypes import DType
+from flexdelegate.runtime import abi
+from flexdelegate.runtime.context import Context
 
 if TYPE_CHECKING:
     from flexdelegate.delegate.binding import Binding
@@ -25,7 +25,7 @@ _MAX_TRIALS = 16
 _SHAPE_READERS = ("Shape", "ShapeN", "Size", "Rank")
 
 
-class FlexNode(NamedTuple):
+class BoundNode(NamedTuple):
     label: str
     kernel: BoundKernel
     inputs: Sequence[int]
@@ -34,7 +34,7 @@ class FlexNode(NamedTuple):
 
 class Partition:
     def __init__(
-        self, binding: Binding, context: Context, nodes: list[FlexNode], inputs: Sequence[int], outputs: Sequence[int]
+        self, binding: Binding, context: Context, nodes: list[BoundNode], inputs: Sequence[int], outputs: Sequence[int]
     ) -> None:
         self.binding, self.context, self.nodes = binding, context, nodes
         buffers = binding.data.get_buffer_map(context.address)

@@ -6,13 +6,13 @@ import math
 
 import numpy as np
 
-from flexdelegate.delegate import abi
-from flexdelegate.delegate.abi import MEMORY, ORIGIN, READABLE, WRITABLE
-from flexdelegate.delegate.context import Context, read_ints
 from flexdelegate.delegate.handles import HandleTable
 from flexdelegate.errors import KernelError, LimitError, UnimplementedError
 from flexdelegate.kernels.values import Array, Shape, Value, dtype_of, strings
 from flexdelegate.protos.dtypes import DType
+from flexdelegate.runtime import abi
+from flexdelegate.runtime.abi import MEMORY, ORIGIN, READABLE, WRITABLE
+from flexdelegate.runtime.context import Context, read_ints
 from subgraphs.strings import pack_strings, unpack_strings
 
 _PADDING = 16  # XNNPACK reads past the end of its inputs.

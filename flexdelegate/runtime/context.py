@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flexdelegate.delegate import abi
-from flexdelegate.delegate.abi import INTS
 from flexdelegate.errors import KernelError, StateError
+from flexdelegate.runtime import abi
+from flexdelegate.runtime.abi import INTS
 
 TENSOR_SIZE = ctypes.sizeof(abi.TfLiteTensor)
 _REPORT_BYTES = 500  # The runtime cuts a report at 1023 bytes, after % is doubled.
