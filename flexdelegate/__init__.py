@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     )
     from flexdelegate.eager.context import EagerContext as EagerContext
     from flexdelegate.eager.context import SessionOptions as SessionOptions
-    from flexdelegate.eager.graph_io import load_graph_def as load_graph_def
-    from flexdelegate.eager.optimizer import optimize as optimize
-    from flexdelegate.eager.session import Session as Session
+    from flexdelegate.eager.graphs.optimizer import optimize as optimize
+    from flexdelegate.eager.graphs.reading import load_graph_def as load_graph_def
+    from flexdelegate.eager.sessions.session import Session as Session
     from flexdelegate.interpreter import Interpreter as Interpreter
     from flexdelegate.kernels.registry import kernel as kernel
     from flexdelegate.lowering.pipeline import lower as lower
@@ -30,12 +30,12 @@ _HOMES = {
     "EagerContext": "eager.context",
     "FlexDelegate": "delegate.flex_delegate",
     "Interpreter": "interpreter",
-    "Session": "eager.session",
+    "Session": "eager.sessions.session",
     "SessionOptions": "eager.context",
     "kernel": "kernels.registry",
-    "load_graph_def": "eager.graph_io",
+    "load_graph_def": "eager.graphs.reading",
     "lower": "lowering.pipeline",
-    "optimize": "eager.optimizer",
+    "optimize": "eager.graphs.optimizer",
     "register_function_def_for_subgraphs": "delegate.functions",
 }
 

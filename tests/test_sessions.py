@@ -5,7 +5,7 @@ import pytest
 
 import flexdelegate
 from flexdelegate import EagerContext, Session, SessionOptions, errors, limits, load_graph_def, protos
-from flexdelegate.eager.planner import Planner
+from flexdelegate.eager.graphs.planner import Planner
 from flexdelegate.protos.dtypes import DType
 from tests.graph_defs import (
     GRAPHS,

@@ -1,1 +1,1 @@
-"""The eager context, the executor, and sessions over GraphDefs."""
+"""The eager context, and the one executor for functions, graphs and the partitions of the delegate."""

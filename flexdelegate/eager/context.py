@@ -67,12 +67,12 @@ class EagerContext:
             self._thread.depth = depth
 
     def _plan(self, name: str) -> Plan:
-        from flexdelegate.eager.functions import plan_function
+        from flexdelegate.eager.graphs.planner import plan_function
 
         if name not in self._functions:
             known = ", ".join(self.function_names()) or "none (a FlexDelegate needs `attach` to find a model's)"
             raise NotFoundError(f"no function named {name!r}; the library has {known}")
-        return self._plans.setdefault(name, plan_function(self._functions[name], self))
+        return self._plans.setdefault(name, plan_function(self._functions[name], self.get_function_def, self))
 
     def execute(self, op: str, /, *inputs: Any, **attrs: Any) -> list[Value]:
         """Run one op, and give its outputs flat. A list argument is a list; type attributes follow from the inputs."""

@@ -12,7 +12,7 @@ import numpy as np
 from flexdelegate import bugs, limits
 from flexdelegate.errors import Error, InvalidArgumentError, MissingKernelError, UnimplementedError
 from flexdelegate.kernels import registry
-from flexdelegate.kernels.context import Context
+from flexdelegate.kernels.context import KernelContext
 from flexdelegate.kernels.values import Array, Shape, Value, as_value, zeros
 from flexdelegate.protos.dtypes import DType
 from flexdelegate.protos.op_defs import OpDef, op_def
@@ -73,7 +73,7 @@ class Convention:
 class BoundKernel(Convention):
     """`run(*inputs)` takes the node's inputs flat, and gives its outputs as a flat list."""
 
-    def __init__(self, op: str, attrs: Mapping[str, Any], context: Context | None) -> None:
+    def __init__(self, op: str, attrs: Mapping[str, Any], context: KernelContext | None) -> None:
         found = registry.find(op)
         if found is None:
             raise MissingKernelError.listing({op: ""})

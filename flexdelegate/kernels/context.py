@@ -21,7 +21,7 @@ class Resources(dict[Hashable, Any]):
         return self[key] if key in self else self.setdefault(key, create())
 
 
-class Context(Protocol):
+class KernelContext(Protocol):
     resources: Resources
     files: FilePolicy
 

@@ -39,7 +39,7 @@ def kernel(
     """Register a function as the kernel of the named TensorFlow ops.
 
     Inputs come by position, a list argument as one list. Attributes come as the keyword-only parameters that the
-    function declares; so do `context` (the running `Context`) and `state` (a dict that lasts as long as the node).
+    function declares; so do `context` (a `KernelContext`) and `state` (a dict that lasts as long as the node).
     It returns one tensor for each output, several as a tuple, a list output as a list, and never writes to an input.
 
     shape: how the output shapes can be known in advance; see `shape_rules`.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from flexdelegate.errors import NotFoundError
-from flexdelegate.kernels.context import Context
+from flexdelegate.kernels.context import KernelContext
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.values import Array, Value, scalar
 
@@ -13,7 +13,7 @@ def subgraph_key(name: str) -> tuple[str, str, str]:
 
 
 @kernel("TfLiteSubgraphExecute", ignores=("Tout",))
-def subgraph_execute(key: Array, args: list[Value], *, context: Context) -> list[Value]:
+def subgraph_execute(key: Array, args: list[Value], *, context: KernelContext) -> list[Value]:
     name = scalar(key, "subgraph_key").decode(errors="surrogateescape")
     if (function := context.resources.get(subgraph_key(name))) is None:
         raise NotFoundError(f"no subgraph named {name!r} is registered")

@@ -225,8 +225,8 @@ def _infos(
 
 
 def _inspect_graph(model: GraphFile, attributes: bool) -> Inspection:
-    from flexdelegate.eager.graph import FunctionGraph
-    from flexdelegate.eager.graph_io import index
+    from flexdelegate.eager.graphs.nodes import FunctionGraph
+    from flexdelegate.eager.graphs.reading import index
 
     main = index(model.graph)
     functions = {function.signature.name: function for function in model.graph.library.function}

@@ -151,8 +151,8 @@ class GraphFile(ModelFile):
     is_graph = True
 
     def __init__(self, source: Source, fetches: Sequence[str] = ()) -> None:
-        from flexdelegate.eager.graph import called_functions
-        from flexdelegate.eager.graph_io import default_outputs, index, load_graph_def
+        from flexdelegate.eager.graphs.nodes import called_functions
+        from flexdelegate.eager.graphs.reading import default_outputs, index, load_graph_def
 
         self.name, self.graph = source_name(source), load_graph_def(source)
         self.content = self.graph.SerializeToString()
@@ -165,7 +165,7 @@ class GraphFile(ModelFile):
 
     @cached_property
     def signatures(self) -> dict[str, Interface]:
-        from flexdelegate.eager.graph_io import placeholders
+        from flexdelegate.eager.graphs.reading import placeholders
 
         inputs = [
             Spec(name, str(dtype), shape and tuple(None if n < 0 else n for n in shape), has_default)

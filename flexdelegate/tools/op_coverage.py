@@ -59,7 +59,7 @@ class OpDetail(OpSupport):
 
 
 def runs_in_sessions(op: str) -> bool:
-    from flexdelegate.eager.planner import kernel_op
+    from flexdelegate.eager.graphs.planner import kernel_op
 
     return kernels.has_kernel(kernel_op(op))
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from flexdelegate.errors import InvalidArgumentError, KernelError
-from flexdelegate.kernels.context import Context
+from flexdelegate.kernels.context import KernelContext
 from flexdelegate.kernels.data.dataset import DESCRIPTIVE, Dataset, Element
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.state.elements import check_components
@@ -91,7 +91,9 @@ def anonymous_iterator() -> DatasetIterator:
 
 
 @kernel("Iterator", "IteratorV2", ignores=DESCRIPTIVE)
-def named_iterator(*, container: str, shared_name: str, context: Context, state: dict[str, Any]) -> DatasetIterator:
+def named_iterator(
+    *, container: str, shared_name: str, context: KernelContext, state: dict[str, Any]
+) -> DatasetIterator:
     return shared(DatasetIterator, DatasetIterator, container, shared_name, context, state)
 
 

@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 
 from flexdelegate.errors import InvalidArgumentError, NotFoundError
-from flexdelegate.kernels.context import Context
+from flexdelegate.kernels.context import KernelContext
 from flexdelegate.kernels.files import slices, v1, v2
 from flexdelegate.kernels.files.slices import WHOLE, Piece, quoted
 from flexdelegate.kernels.registry import kernel
@@ -38,20 +38,20 @@ def _pieces(names: Array, specs: Array | None, tensors: list[Array], dtypes: lis
 
 
 @kernel("Save")
-def save(filename: Array, names: Array, data: list[Array], *, T: list[DType], context: Context) -> None:
+def save(filename: Array, names: Array, data: list[Array], *, T: list[DType], context: KernelContext) -> None:
     save_slices(filename, names, None, data, T=T, context=context)
 
 
 @kernel("SaveSlices")
 def save_slices(
-    filename: Array, names: Array, specs: Array | None, data: list[Array], *, T: list[DType], context: Context
+    filename: Array, names: Array, specs: Array | None, data: list[Array], *, T: list[DType], context: KernelContext
 ) -> None:
     v1.save(context.files, scalar(filename, "filename"), _pieces(names, specs, data, T))
 
 
 @kernel("Restore", "RestoreSlice", ignores=("preferred_shard",))
 def restore(
-    file_pattern: Array, tensor_name: Array, spec: Array | None = None, *, dt: DType, context: Context
+    file_pattern: Array, tensor_name: Array, spec: Array | None = None, *, dt: DType, context: KernelContext
 ) -> Array:
     [(name, part)] = _listed(tensor_name, spec, 1)
     with v1.opened(context.files, scalar(file_pattern, "file_pattern")) as find:
@@ -60,13 +60,15 @@ def restore(
 
 @kernel("SaveV2")
 def save_v2(
-    prefix: Array, names: Array, specs: Array, tensors: list[Array], *, dtypes: list[DType], context: Context
+    prefix: Array, names: Array, specs: Array, tensors: list[Array], *, dtypes: list[DType], context: KernelContext
 ) -> None:
     v2.save(context.files, scalar(prefix, "prefix"), _pieces(names, specs, tensors, dtypes))
 
 
 @kernel("RestoreV2")
-def restore_v2(prefix: Array, names: Array, specs: Array, *, dtypes: list[DType], context: Context) -> list[Array]:
+def restore_v2(
+    prefix: Array, names: Array, specs: Array, *, dtypes: list[DType], context: KernelContext
+) -> list[Array]:
     wanted = zip(_listed(names, specs, len(dtypes)), dtypes)
     bundle = v2.Bundle(context.files, scalar(prefix, "prefix"))
     with v2.opened(bundle) if os.path.exists(bundle.index) else v1.opened(context.files, bundle.prefix) as find:
@@ -75,7 +77,7 @@ def restore_v2(prefix: Array, names: Array, specs: Array, *, dtypes: list[DType]
 
 @kernel("MergeV2Checkpoints")
 def merge_v2(
-    prefixes: Array, destination: Array, *, delete_old_dirs: bool, allow_missing_files: bool, context: Context
+    prefixes: Array, destination: Array, *, delete_old_dirs: bool, allow_missing_files: bool, context: KernelContext
 ) -> None:
     require_rank(prefixes, 1, "checkpoint_prefixes")
     target = v2.Bundle(context.files, scalar(destination, "destination_prefix"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from flexdelegate.kernels.context import Context
+from flexdelegate.kernels.context import KernelContext
 from flexdelegate.kernels.files import disk
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import given
@@ -18,13 +18,13 @@ def _scalars(**inputs: Array) -> tuple[Any, ...]:
 
 
 @kernel("ReadFile")
-def read_file(filename: Array, *, context: Context) -> bytes:
+def read_file(filename: Array, *, context: KernelContext) -> bytes:
     with disk.reading(context.files.check(*_scalars(filename=filename))) as source:
         return source.read(0, source.size)
 
 
 @kernel("WriteFile")
-def write_file(filename: Array, contents: Array, *, context: Context) -> None:
+def write_file(filename: Array, contents: Array, *, context: KernelContext) -> None:
     path, content = _scalars(filename=filename, contents=contents)
     with disk.replacing(context.files.check(path), make_folders=True) as file:
         file.write(content)

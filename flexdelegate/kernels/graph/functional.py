@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from flexdelegate.errors import InvalidArgumentError
-from flexdelegate.kernels.context import Context
+from flexdelegate.kernels.context import KernelContext
 from flexdelegate.kernels.graph.dataflow import branch_number
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.values import Array, Value, scalar, zeros
@@ -14,7 +14,7 @@ from flexdelegate.protos.dtypes import DType
 
 
 @kernel("PartitionedCall", "StatefulPartitionedCall", ignores=("Tout", "config", "config_proto", "executor_type"))
-def partitioned_call(args: list[Value], *, f: Function, context: Context) -> list[Value]:
+def partitioned_call(args: list[Value], *, f: Function, context: KernelContext) -> list[Value]:
     return context.call(f.name, *args)
 
 
@@ -26,18 +26,18 @@ def to_bool(x: Array) -> bool:
 
 @kernel("If", "StatelessIf", ignores=("Tout", "output_shapes"))
 def if_(
-    cond: Array, args: list[Value], *, then_branch: Function, else_branch: Function, context: Context
+    cond: Array, args: list[Value], *, then_branch: Function, else_branch: Function, context: KernelContext
 ) -> list[Value]:
     return context.call((then_branch if to_bool(cond) else else_branch).name, *args)
 
 
 @kernel("Case", "StatelessCase", ignores=("Tout", "output_shapes"))
-def case(branch_index: Array, args: list[Value], *, branches: list[Function], context: Context) -> list[Value]:
+def case(branch_index: Array, args: list[Value], *, branches: list[Function], context: KernelContext) -> list[Value]:
     return context.call(branches[branch_number(branch_index, len(branches))].name, *args)
 
 
 @kernel("While", "StatelessWhile", ignores=("output_shapes", "parallel_iterations"))
-def while_(values: list[Value], *, cond: Function, body: Function, context: Context) -> list[Value]:
+def while_(values: list[Value], *, cond: Function, body: Function, context: KernelContext) -> list[Value]:
     while True:
         verdict = context.call(cond.name, *values)
         if len(verdict) != 1:
@@ -49,7 +49,7 @@ def while_(values: list[Value], *, cond: Function, body: Function, context: Cont
 
 @kernel("For")
 def for_(
-    start: Array, limit: Array, delta: Array, values: list[Value], *, body: Function, context: Context
+    start: Array, limit: Array, delta: Array, values: list[Value], *, body: Function, context: KernelContext
 ) -> list[Value]:
     first, end, step = scalar(start, "start"), scalar(limit, "limit"), scalar(delta, "delta")
     if first != end and (end - first) * step <= 0:

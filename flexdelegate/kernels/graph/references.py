@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from flexdelegate.kernels.context import Context
+from flexdelegate.kernels.context import KernelContext
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.state.handles import held
 from flexdelegate.kernels.state.variables import Variable, require_same_shape, var_handle
@@ -16,7 +16,7 @@ from flexdelegate.protos.dtypes import DType
 
 
 @kernel("Variable", "VariableV2", ignores=("dtype", "shape"))
-def variable(*, container: str, shared_name: str, context: Context) -> Variable:
+def variable(*, container: str, shared_name: str, context: KernelContext) -> Variable:
     return var_handle(container=container, shared_name=shared_name, context=context)
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.math.elementwise import zero_where
+from flexdelegate.kernels.math.formulas import Function, register, require_in_range, require_same_shape, rounded
 from flexdelegate.kernels.math.reductions import reduce
-from flexdelegate.kernels.math.rows import Function, register, require_in_range, require_same_shape, rounded
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import SAME, given
 from flexdelegate.kernels.values import Array, require_rank, widened

@@ -8,7 +8,7 @@ import numpy as np
 
 from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
-from flexdelegate.kernels.math.rows import require_in_range
+from flexdelegate.kernels.math.formulas import require_in_range
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import SAME, given
 from flexdelegate.kernels.values import Array, Shape, require_rank

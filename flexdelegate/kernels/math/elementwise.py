@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from flexdelegate.errors import InvalidArgumentError
-from flexdelegate.kernels.math.rows import Function, direct, register, require_same_shape, rounded
+from flexdelegate.kernels.math.formulas import Function, direct, register, require_same_shape, rounded
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import BROADCAST, SAME, given
 from flexdelegate.kernels.values import Array, Opaque, Value, strings, widened

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from flexdelegate.kernels.math.rows import Function, register, rounded
+from flexdelegate.kernels.math.formulas import Function, register, rounded
 from flexdelegate.kernels.shape_rules import SAME
 from flexdelegate.kernels.values import Array
 

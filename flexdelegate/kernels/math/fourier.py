@@ -9,7 +9,7 @@ import numpy as np
 
 from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
-from flexdelegate.kernels.math.rows import Function
+from flexdelegate.kernels.math.formulas import Function
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import SAME, given
 from flexdelegate.kernels.values import Array

@@ -6,7 +6,7 @@ import numpy as np
 
 from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
-from flexdelegate.kernels.math.rows import require_same_shape
+from flexdelegate.kernels.math.formulas import require_same_shape
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import SAME, given
 from flexdelegate.kernels.values import Array, require_rank, widened

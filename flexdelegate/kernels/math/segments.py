@@ -10,8 +10,8 @@ import numpy as np
 
 from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
+from flexdelegate.kernels.math.formulas import Function, require_in_range
 from flexdelegate.kernels.math.reductions import divide_by_count, identity_of
-from flexdelegate.kernels.math.rows import Function, require_in_range
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import given
 from flexdelegate.kernels.values import Array, require_rank, scalar, widened

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import special
 
-from flexdelegate.kernels.math.rows import Function, register, require_same_shape, rounded
+from flexdelegate.kernels.math.formulas import Function, register, require_same_shape, rounded
 from flexdelegate.kernels.shape_rules import BROADCAST, SAME
 from flexdelegate.kernels.values import Array
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
-from flexdelegate.kernels.ragged.rows import longest, nested_lengths, ranges, splits_of
+from flexdelegate.kernels.ragged.splits import longest, nested_lengths, ranges, splits_of
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.values import Array, Shape, require_rank, scalar, widened
 from flexdelegate.protos.dtypes import DType

@@ -9,7 +9,7 @@ import numpy as np
 
 from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
-from flexdelegate.kernels.ragged.rows import lengths_of, longest, nested_lengths, ranges, row_ids, sparse_layout
+from flexdelegate.kernels.ragged.splits import lengths_of, longest, nested_lengths, ranges, row_ids, sparse_layout
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.values import Array, scalar
 

@@ -9,7 +9,7 @@ import numpy as np
 from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.ragged.build import uniform_splits
-from flexdelegate.kernels.ragged.rows import lengths_of, nested_lengths, splits_of
+from flexdelegate.kernels.ragged.splits import lengths_of, nested_lengths, splits_of
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.values import Array, Value, Variant, strings
 from flexdelegate.protos.dtypes import DType

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from flexdelegate.errors import InvalidArgumentError
-from flexdelegate.kernels.context import Context
+from flexdelegate.kernels.context import KernelContext
 from flexdelegate.kernels.values import Opaque, Value, dtype_of
 from flexdelegate.protos.dtypes import DType
 
@@ -19,7 +19,7 @@ ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
 
 def shared(
-    kind: type[H], create: Callable[[], H], container: str, name: str, context: Context, state: dict[str, Any]
+    kind: type[H], create: Callable[[], H], container: str, name: str, context: KernelContext, state: dict[str, Any]
 ) -> H:
     """The resource of this name. One without a name belongs to the node that makes it."""
     if name == ANONYMOUS:

@@ -13,7 +13,7 @@ import numpy as np
 from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError, KernelError
 from flexdelegate.kernels.array.arguments import strict_int
-from flexdelegate.kernels.context import Context
+from flexdelegate.kernels.context import KernelContext
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.state.elements import check_components, is_known, padded, row_count, rows, stacked
 from flexdelegate.kernels.state.handles import held, shared
@@ -62,7 +62,7 @@ def _create(
     capacity: int,
     container: str,
     shared_name: str,
-    context: Context,
+    context: KernelContext,
     state: dict[str, Any],
 ) -> Queue:
     settings = component_types, shapes, max(capacity, -1), pads

@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 from flexdelegate.errors import InvalidArgumentError, KernelError
-from flexdelegate.kernels.context import Context
+from flexdelegate.kernels.context import KernelContext
 from flexdelegate.kernels.files import disk
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.text.elements import raw
@@ -57,7 +57,7 @@ def print_and_pass_on(
 
 
 @kernel("PrintV2")
-def print_text(text: Array, *, output_stream: str, end: str, context: Context) -> None:
+def print_text(text: Array, *, output_stream: str, end: str, context: KernelContext) -> None:
     require_rank(text, 0, "input")
     line = text.item() + raw(end)
     if output_stream in ("stdout", "stderr"):

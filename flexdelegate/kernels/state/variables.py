@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from flexdelegate.errors import InvalidArgumentError, NotFoundError
-from flexdelegate.kernels.context import Context
+from flexdelegate.kernels.context import KernelContext
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.state.handles import ANONYMOUS, held, require_dtype
 from flexdelegate.kernels.values import Array, Resource, Value, as_value, dtype_of
@@ -71,7 +71,7 @@ class Variable(Resource):
 
 
 @kernel("VarHandleOp", ignores=("dtype", "shape", "debug_name", "allowed_devices"))
-def var_handle(*, container: str, shared_name: str, context: Context) -> Variable:
+def var_handle(*, container: str, shared_name: str, context: KernelContext) -> Variable:
     if shared_name == ANONYMOUS:
         return Variable()
     return context.resources.find_or_create((container, Variable, shared_name), partial(Variable, shared_name))
@@ -139,7 +139,7 @@ def count_up_to(resource: Value, *, limit: int, T: DType) -> Array:
 
 
 @kernel("DestroyResourceOp")
-def destroy_resource(resource: Value, *, ignore_lookup_error: bool, context: Context) -> None:
+def destroy_resource(resource: Value, *, ignore_lookup_error: bool, context: KernelContext) -> None:
     if isinstance(resource, Variable):
         # It stays registered, so that old and new handles agree once it is assigned again.
         found = resource.is_initialized

@@ -9,7 +9,7 @@ import numpy as np
 
 from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
-from flexdelegate.kernels.ragged.rows import lengths_of, ranges, row_ids, sparse_layout, splits_of
+from flexdelegate.kernels.ragged.splits import lengths_of, ranges, row_ids, sparse_layout, splits_of
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.text.elements import mapped, text_of
 from flexdelegate.kernels.text.hashes import MASK, combined_fingerprints, fingerprints, sip_hashes

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from flexdelegate.errors import InvalidArgumentError, UnimplementedError
-from flexdelegate.kernels.ragged.rows import splits_of
+from flexdelegate.kernels.ragged.splits import splits_of
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.text.elements import raw
 from flexdelegate.kernels.text.features import Column, Examples, Message, pad_steps, parse_records

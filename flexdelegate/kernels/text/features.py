@@ -17,7 +17,7 @@ from google.protobuf.message import DecodeError
 
 from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
-from flexdelegate.kernels.ragged.rows import longest, sparse_layout, splits_of
+from flexdelegate.kernels.ragged.splits import longest, sparse_layout, splits_of
 from flexdelegate.kernels.text.batches import Batch, Irregular
 from flexdelegate.kernels.text.elements import tensor
 from flexdelegate.kernels.values import Array, Shape, zeros

@@ -10,7 +10,7 @@ import numpy as np
 
 from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError, NotFoundError
-from flexdelegate.kernels.context import Context
+from flexdelegate.kernels.context import KernelContext
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.text.elements import raw, tensor, text_of
 from flexdelegate.kernels.text.numbers import parse_numbers
@@ -28,7 +28,7 @@ def _table(
     dtypes: tuple[DType, DType],
     container: str,
     name: str,
-    context: Context,
+    context: KernelContext,
     state: dict[str, Any],
 ) -> Table:
     """The table of this name, or the node's own if it has no name."""
@@ -53,7 +53,7 @@ def hash_table(
     shared_name: str,
     key_dtype: DType,
     value_dtype: DType,
-    context: Context,
+    context: KernelContext,
     state: dict[str, Any],
     value_shape: Shape | None = (),
 ) -> Table:
@@ -76,7 +76,7 @@ def dense_hash_table(
     value_shape: Shape | None,
     initial_num_buckets: int,
     max_load_factor: float,
-    context: Context,
+    context: KernelContext,
     state: dict[str, Any],
 ) -> Table:
     def create() -> Table:
@@ -156,7 +156,7 @@ def initialize_from_text_file(
     vocab_size: int,
     delimiter: str,
     offset: int,
-    context: Context,
+    context: KernelContext,
 ) -> None:
     table = _static_table(handle)
     if len(raw(delimiter)) != 1:

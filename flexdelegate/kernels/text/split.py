@@ -8,7 +8,7 @@ import numpy as np
 
 from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
-from flexdelegate.kernels.ragged.rows import lengths_of, sparse_layout, splits_of
+from flexdelegate.kernels.ragged.splits import lengths_of, sparse_layout, splits_of
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.text.elements import raw, text_of
 from flexdelegate.kernels.values import Array, require_rank, strings

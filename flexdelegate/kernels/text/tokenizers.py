@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from flexdelegate.errors import InvalidArgumentError
-from flexdelegate.kernels.ragged.rows import lengths_of, ranges, splits_of
+from flexdelegate.kernels.ragged.splits import lengths_of, ranges, splits_of
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import SAME
 from flexdelegate.kernels.text.elements import mapped, raw, text_of

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from flexdelegate.errors import InvalidArgumentError, UnimplementedError
-from flexdelegate.kernels.ragged.rows import lengths_of, longest, splits_of
+from flexdelegate.kernels.ragged.splits import lengths_of, longest, splits_of
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import SAME, given
 from flexdelegate.kernels.values import Array, require_rank, strings

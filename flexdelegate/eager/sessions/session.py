@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from flexdelegate.eager import pools
 from flexdelegate.eager.blas import blas_threads
 from flexdelegate.eager.context import EagerContext, SessionOptions
-from flexdelegate.eager.graph import CONTROL, Tensor
-from flexdelegate.eager.graph_io import as_graph_def, declared_shape, index
-from flexdelegate.eager.planner import Planner
-from flexdelegate.eager.scheduling import GraphPlan
+from flexdelegate.eager.graphs.nodes import CONTROL, Tensor
+from flexdelegate.eager.graphs.planner import Planner
+from flexdelegate.eager.graphs.reading import as_graph_def, declared_shape, index
+from flexdelegate.eager.graphs.scheduling import GraphPlan
+from flexdelegate.eager.sessions import pools
 from flexdelegate.errors import StateError, UsageError
 from flexdelegate.kernels.values import Opaque, Value, from_user
 from flexdelegate.protos.convert import PartialShape

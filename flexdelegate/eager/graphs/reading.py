@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from google.protobuf.message import DecodeError
 
 from flexdelegate import protos
-from flexdelegate.eager.frames import nesting_depths
-from flexdelegate.eager.graph import PLACEHOLDERS, Graph, parse_name
+from flexdelegate.eager.graphs.frames import nesting_depths
+from flexdelegate.eager.graphs.nodes import PLACEHOLDERS, Graph, parse_name
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.models.sources import Source, read_source, refuse
 from flexdelegate.protos.convert import PartialShape, shape_from_proto

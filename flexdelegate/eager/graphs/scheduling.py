@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from flexdelegate.eager.executor import Node, Plan, located
-from flexdelegate.eager.graph import Tensor
+from flexdelegate.eager.graphs.nodes import Tensor
 from flexdelegate.errors import StateError
 from flexdelegate.kernels.values import Value
 

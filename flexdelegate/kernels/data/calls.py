@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from flexdelegate.errors import InvalidArgumentError
-from flexdelegate.kernels.context import Context
+from flexdelegate.kernels.context import KernelContext
 from flexdelegate.kernels.data.dataset import DESCRIPTIVE, Dataset, Element
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.state.elements import check_components
@@ -16,13 +16,15 @@ from flexdelegate.protos.dtypes import DType
 
 
 @kernel("MapDataset", "ParallelMapDataset", "ParallelMapDatasetV2", ignores=DESCRIPTIVE)
-def map_dataset(dataset: Value, captured: list[Value], *parallelism: Array, f: Function, context: Context) -> Dataset:
+def map_dataset(
+    dataset: Value, captured: list[Value], *parallelism: Array, f: Function, context: KernelContext
+) -> Dataset:
     source, call, name = held(dataset, Dataset), context.call, f.name
     return Dataset(lambda: (tuple(call(name, *element, *captured)) for element in source))
 
 
 @kernel("FlatMapDataset", ignores=DESCRIPTIVE)
-def flat_map(dataset: Value, captured: list[Value], *, f: Function, context: Context) -> Dataset:
+def flat_map(dataset: Value, captured: list[Value], *, f: Function, context: KernelContext) -> Dataset:
     results = map_dataset(dataset, captured, f=f, context=context)
 
     def elements() -> Iterator[Element]:
@@ -34,7 +36,9 @@ def flat_map(dataset: Value, captured: list[Value], *, f: Function, context: Con
     return Dataset(elements)
 
 
-def _judged(source: Dataset, captured: list[Value], name: str, context: Context) -> Iterator[tuple[Element, Array]]:
+def _judged(
+    source: Dataset, captured: list[Value], name: str, context: KernelContext
+) -> Iterator[tuple[Element, Array]]:
     for element in source:
         result = context.call(name, *element, *captured)
         if len(result) != 1 or result[0].shape or dtype_of(result[0]) is not DType.BOOL:
@@ -44,14 +48,14 @@ def _judged(source: Dataset, captured: list[Value], name: str, context: Context)
 
 @kernel("FilterDataset", "ParallelFilterDataset", ignores=DESCRIPTIVE)
 def filter_dataset(
-    dataset: Value, captured: list[Value], *parallelism: Array, predicate: Function, context: Context
+    dataset: Value, captured: list[Value], *parallelism: Array, predicate: Function, context: KernelContext
 ) -> Dataset:
     source = held(dataset, Dataset)
     return Dataset(lambda: (element for element, keep in _judged(source, captured, predicate.name, context) if keep))
 
 
 @kernel("TakeWhileDataset", ignores=DESCRIPTIVE)
-def take_while(dataset: Value, captured: list[Value], *, predicate: Function, context: Context) -> Dataset:
+def take_while(dataset: Value, captured: list[Value], *, predicate: Function, context: KernelContext) -> Dataset:
     source = held(dataset, Dataset)
 
     def elements() -> Iterator[Element]:
@@ -64,7 +68,9 @@ def take_while(dataset: Value, captured: list[Value], *, predicate: Function, co
 
 
 @kernel("ScanDataset", ignores=DESCRIPTIVE)
-def scan(dataset: Value, initial: list[Value], captured: list[Value], *, f: Function, context: Context) -> Dataset:
+def scan(
+    dataset: Value, initial: list[Value], captured: list[Value], *, f: Function, context: KernelContext
+) -> Dataset:
     source, count = held(dataset, Dataset), len(initial)
 
     def elements() -> Iterator[Element]:
@@ -86,7 +92,7 @@ def reduce_dataset(
     f: Function,
     output_types: list[DType],
     output_shapes: list[PartialShape],
-    context: Context,
+    context: KernelContext,
 ) -> list[Value]:
     call, name = context.call, f.name
     for element in held(dataset, Dataset):
@@ -96,7 +102,9 @@ def reduce_dataset(
 
 
 @kernel("RemoteCall")
-def remote_call(target: Array, args: list[Value], *, f: Function, Tout: list[DType], context: Context) -> list[Value]:
+def remote_call(
+    target: Array, args: list[Value], *, f: Function, Tout: list[DType], context: KernelContext
+) -> list[Value]:
     """There is one device, so the function runs here whatever `target` names."""
     result = context.call(f.name, *args)
     check_components(result, Tout, (), "the result")

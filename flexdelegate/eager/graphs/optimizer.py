@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from flexdelegate import limits, protos
-from flexdelegate.eager.frames import DATAFLOW_OPS
-from flexdelegate.eager.graph import CONTROL, Graph, Tensor, called_functions, parse_name
-from flexdelegate.eager.graph_io import as_graph_def, declared_shape, index
+from flexdelegate.eager.graphs.frames import DATAFLOW_OPS
+from flexdelegate.eager.graphs.nodes import CONTROL, Graph, Tensor, called_functions, parse_name
+from flexdelegate.eager.graphs.reading import as_graph_def, declared_shape, index
 from flexdelegate.kernels import registry
 from flexdelegate.kernels.binding import BoundKernel
 from flexdelegate.kernels.values import Array, Opaque

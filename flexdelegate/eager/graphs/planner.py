@@ -7,14 +7,23 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from flexdelegate import protos
 from flexdelegate.eager.executor import located
-from flexdelegate.eager.frames import DATAFLOW_OPS, structured
-from flexdelegate.eager.graph import CONTROL, PLACEHOLDERS, FunctionGraph, Graph, Tensor, called_functions
-from flexdelegate.eager.scheduling import GraphPlan, Run, Task
+from flexdelegate.eager.graphs.frames import DATAFLOW_OPS, structured
+from flexdelegate.eager.graphs.nodes import (
+    CONTROL,
+    PLACEHOLDERS,
+    FunctionGraph,
+    Graph,
+    Library,
+    Tensor,
+    called_functions,
+)
+from flexdelegate.eager.graphs.scheduling import GraphPlan, Run, Task
 from flexdelegate.errors import InvalidArgumentError, MissingKernelError, UsageError
 from flexdelegate.kernels import registry
 from flexdelegate.kernels.binding import BoundKernel
-from flexdelegate.kernels.context import Context
+from flexdelegate.kernels.context import KernelContext
 from flexdelegate.kernels.graph.dataflow import DEAD, merge, switch
 from flexdelegate.kernels.values import Resource, Value
 from flexdelegate.protos.dtypes import DType
@@ -36,7 +45,7 @@ class _Bound(NamedTuple):
 class Planner:
     """Makes plans over one graph. They share each node's kernel, and so its state, such as a random stream."""
 
-    def __init__(self, graph: Graph, context: Context) -> None:
+    def __init__(self, graph: Graph, context: KernelContext) -> None:
         self.graph = graph
         self._context = context
         self._bound: dict[str, _Bound] = {}
@@ -164,6 +173,11 @@ class Planner:
             case [[source], []] if source not in fed and graph.nodes[source[0]].op in _REFERENCE_VARIABLES:
                 return source
         return tensor
+
+
+def plan_function(function: protos.FunctionDef, library: Library, context: KernelContext) -> GraphPlan:
+    body = FunctionGraph(function, library)
+    return Planner(body, context).plan([*body.args], [*body.effects, *body.results])[0]
 
 
 def kernel_op(op: str) -> str:

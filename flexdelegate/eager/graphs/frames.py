@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from flexdelegate import limits
-from flexdelegate.eager.graph import CONTROL, NEXT_ITERATIONS, Graph, Tensor, postorder
-from flexdelegate.eager.scheduling import GraphPlan, Run, Task
+from flexdelegate.eager.graphs.nodes import CONTROL, NEXT_ITERATIONS, Graph, Tensor, postorder
+from flexdelegate.eager.graphs.scheduling import GraphPlan, Run, Task
 from flexdelegate.errors import InvalidArgumentError, LimitError, UsageError
 from flexdelegate.kernels.graph.dataflow import DEAD
 from flexdelegate.kernels.values import Value

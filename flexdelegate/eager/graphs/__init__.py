@@ -1,0 +1,1 @@
+"""GraphDefs and FunctionDefs: reading them, planning their runs, and optimizing them."""

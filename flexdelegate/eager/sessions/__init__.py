@@ -1,0 +1,1 @@
+"""Sessions over GraphDefs, and their thread pools."""
