@@ -35,18 +35,24 @@ def write_model(model: Model) -> bytes:
     return b"".join(chunks)
 
 
-def write_skeleton(model: Model, is_left_out: Callable[[Tensor], bool]) -> tuple[bytes, list[dict[Tensor, int]]]:
+def write_skeleton(
+    model: Model, is_left_out: Callable[[Tensor], bool], code: Callable[[Operator], str]
+) -> tuple[bytes, list[dict[Tensor, int]]]:
     """A file without some constants' data, for a loader that points the runtime at it; and each subgraph's indices."""
     model.require_whole()
-    writer = _Writer(model, None, is_left_out)
+    writer = _Writer(model, None, is_left_out, code)
     return b"".join(writer.chunks()), list(writer.tensor_numbers.values())
 
 
 class _Writer:
     def __init__(
-        self, model: Model, weights_start: int | None, is_left_out: Callable[[Tensor], bool] = lambda tensor: False
+        self,
+        model: Model,
+        weights_start: int | None,
+        is_left_out: Callable[[Tensor], bool] = lambda tensor: False,
+        code: Callable[[Operator], str] = lambda op: op.name,
     ) -> None:
-        self.model, self.weights_start = model, weights_start
+        self.model, self.weights_start, self.code = model, weights_start, code
         self.out = Buffer()
         self.graph_numbers = {graph: number for number, graph in enumerate(model.subgraphs)}
         self.tensor_numbers = {graph: number_tensors(graph) for graph in model.subgraphs}
@@ -110,9 +116,10 @@ class _Writer:
 
     def _subgraph(self, graph: Subgraph) -> Offset:
         out, numbers = self.out, self.tensor_numbers[graph]
-        tensors = [self._tensor(Tensor(shape=(0,)), numbers)] * (max(numbers.values(), default=-1) + 1)
-        for tensor, number in numbers.items():
-            tensors[number] = self._tensor(tensor, numbers)
+        by_number = {number: tensor for tensor, number in numbers.items()}
+        gaps = set(range(max(by_number, default=0))) - by_number.keys()
+        by_number |= {number: Tensor(f"{graph.name}/unused_{number}", shape=(0,)) for number in gaps}
+        tensors = [self._tensor(by_number[number], numbers) for number in range(len(by_number))]
         ops = [self._operator(op, numbers) for op in graph.ops]
         inputs, outputs = (out.ints(tuple([numbers[t] for t in side])) for side in (graph.inputs, graph.outputs))
         return out.table(out.tables(tensors), inputs, outputs, out.tables(ops), out.text(graph.name))
@@ -170,7 +177,7 @@ class _Writer:
         out = self.out
         is_custom = op.custom_options is not None
         fields: list[int | None] = [None] * 13
-        code = (op.name, is_custom, max(op.version, _LOWEST_VERSION.get(op.name, 1)))
+        code = (self.code(op), is_custom, max(op.version, _LOWEST_VERSION.get(op.name, 1)))
         fields[0] = self.codes.setdefault(code, len(self.codes))
         fields[1] = out.ints(tuple([-1 if tensor is None else numbers[tensor] for tensor in op.inputs]))
         fields[2] = out.ints(tuple([numbers[tensor] for tensor in op.outputs]))

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from flexdelegate.lowering.effects import has_effects
+from flexdelegate.lowering.size_checks import is_size_check
 from subgraphs import Operator, Subgraph, Tensor, schema
 
 CONTROL_FLOW = ("WHILE", "IF")
@@ -40,7 +41,7 @@ def needed(graph: Subgraph, outputs: Iterable[Tensor]) -> tuple[list[Operator], 
 def prune(graph: Subgraph) -> None:
     live, ops = set(graph.outputs), []
     for op in reversed(graph.ops):  # Readers go first, so one sweep clears a whole chain.
-        if has_effects(op) or not live.isdisjoint(op.outputs):
+        if has_effects(op) or not live.isdisjoint(op.outputs) or is_size_check(op):
             if op.name in CONTROL_FLOW:
                 _prune_control_flow(op, {i for i, x in enumerate(op.outputs) if x in live})
             ops.append(op)

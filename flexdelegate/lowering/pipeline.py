@@ -13,8 +13,10 @@ from flexdelegate.errors import Error, ModelError
 from flexdelegate.lowering import finish
 from flexdelegate.lowering.aliasing import separate_overwritten_views
 from flexdelegate.lowering.drafting import Drafter
+from flexdelegate.lowering.early_outputs import delay_branch_outputs
 from flexdelegate.lowering.emitter import Facts
 from flexdelegate.lowering.raising import raise_slow_builtins
+from flexdelegate.lowering.size_checks import check_sizes
 from flexdelegate.lowering.target import Declined, Target
 from flexdelegate.lowering.virtual import StartOver
 from flexdelegate.models import flex_ops
@@ -25,7 +27,9 @@ from subgraphs import Model, Operator, Signature, Subgraph, Tensor
 for _module in "simplify", "fusion", "layout", "partitions":
     import_module(f"flexdelegate.lowering.{_module}")
 
-InputShapes = Mapping[Tensor, tuple[int, ...]]
+InputShapes = Mapping[Tensor, tuple[int | None, ...]]
+Kept = dict[Operator, tuple[Subgraph, str]]
+"""The Flex ops of the original that a result still holds, each with its subgraph and the reason."""
 _SIMPLIFIERS = {"CONV_3D": "rules.nn_conv3d", "RFFT2D": "rules.fourier"}
 """Modules that rewrite a slow builtin. They load only for a model that has it."""
 _STEPS_PER_OP = 400
@@ -83,19 +87,35 @@ def lower(
     return Lowered(result.to_bytes(), remaining, before, op_counts(result))
 
 
-def rewrite_for_file(model: Model, shapes: InputShapes) -> tuple[Model, dict[Operator, tuple[Subgraph, str]]]:
-    present = op_counts(model)
-    target = Target(unroll=bool(shapes), variables="FlexVarHandleOp" in present)
-    # Early converters could not mark a size as dynamic, so users resize what the file calls fixed. A later one would
-    # have folded the SHAPE of a fixed tensor.
-    if not (shapes or _marks_sizes(model)) and (model.description.startswith("TOCO") or "SHAPE" in present):
-        result, kept = rewrite(model, replace(target, trust_shapes=False))
-        if not kept:
-            return result, kept
-    result, kept = rewrite(model, target, shapes)
-    if kept and target.variables:
+def rewrite_for_file(model: Model, shapes: InputShapes) -> tuple[Model, Kept]:
+    """The result is right at any size of its inputs, or else it fails at all but the sizes that it relies on."""
+    from flexdelegate.lowering import any_size, naming
+
+    def sizes_of(axes: list[any_size.Axis]) -> dict[Tensor, tuple[int | None, ...]]:
+        return {x: tuple(n if (x, i) in axes else None for i, n in enumerate(x.shape or ())) for x, _ in axes}
+
+    def attempt(axes: list[any_size.Axis] | None) -> tuple[Model, Kept]:
+        return _with_either_variables(model, Target(trust_shapes=axes is None), sizes_of(axes or []))
+
+    if shapes:
+        result, kept = _with_either_variables(model, Target(unroll=True), shapes)
+        relied_on = any_size.fixed_axes(model)
+    else:
+        result, kept, relied_on = any_size.loosest(model, attempt)
+    if result is not model:
+        sizes = {**sizes_of(relied_on), **shapes}
+        for old, new in zip(model.entry_points(), result.entry_points()):
+            check_sizes(new, {x: sizes[was] for was, x in zip(old.inputs, new.inputs) if sizes.get(was)})
+        naming.name_tensors(result)
+    return result, kept
+
+
+def _with_either_variables(model: Model, target: Target, shapes: InputShapes) -> tuple[Model, Kept]:
+    has_variables = "FlexVarHandleOp" in op_counts(model)
+    result, kept = rewrite(model, replace(target, variables=has_variables), shapes)
+    if kept and has_variables:
         # The first attempt's reasons name the ops that are in the way.
-        result, again = rewrite(model, replace(target, variables=False), shapes)
+        result, again = rewrite(model, target, shapes)
         kept = again | {op: why for op, why in kept.items() if op in again}
     return result, kept
 
@@ -115,11 +135,8 @@ def op_counts(model: Model) -> dict[str, int]:
 
 def rewrite(
     model: Model, target: Target, shapes: InputShapes | None = None, entries: Sequence[Subgraph] | None = None
-) -> tuple[Model, dict[Operator, tuple[Subgraph, str]]]:
-    """The new model, and the Flex ops of the old one that it still holds, each with its subgraph and the reason.
-
-    The old model is left as it is. With `entries`, the new one has only those entry points, the first of them first.
-    """
+) -> tuple[Model, Kept]:
+    """The old model is left as it is. With `entries`, the new one has only those entry points, in that order."""
     places = {op: graph for graph in model.subgraphs for op in graph.ops}
     if not _marks_sizes(model):
         target = replace(target, trust_stored=False)
@@ -127,7 +144,7 @@ def rewrite(
         result, reasons = _rewritten(model, target, shapes or {}, entries or model.entry_points(), len(places))
     except Exception as error:
         reason = str(error) if isinstance(error, Declined | Error) else bugs.report("the rewrite", error)
-        if shapes and not target.in_process:
+        if target.unroll:
             raise ModelError(f"the model cannot be rewritten for these shapes: {reason}") from error
         return model, {op: (graph, reason) for op, graph in places.items() if op.is_flex}
     left = dict(reasons[op] for graph in result.subgraphs for op in graph.ops if op in reasons)
@@ -160,7 +177,7 @@ def _rewritten(
         if target.in_process and old in entries and any(op.is_flex for op in new.ops):
             raise_slow_builtins(new)
         finish.close(new)
-        finish.restore_interface(old, new, fixed=bool(shapes) and not target.in_process)
+        finish.restore_interface(old, new, fixed=target.unroll)
     return _assembled(model, entries, roots), drafter.reasons
 
 
@@ -170,10 +187,7 @@ def _draft(model: Model, target: Target, shapes: InputShapes, entries: Sequence[
         drafter = Drafter(Facts(target, budget), model, kept)
         try:
             for graph in entries:
-                declared = [
-                    x.shape if target.trust_shapes else x.shape and (None,) * len(x.shape) for x in graph.inputs
-                ]
-                drafter.root(graph, [shapes.get(x, shape) for x, shape in zip(graph.inputs, declared)])
+                drafter.root(graph, [shapes.get(x, drafter.declared_shape(x)) for x in graph.inputs])
             return drafter
         except StartOver as again:
             if again.origins <= kept.keys():
@@ -197,6 +211,8 @@ def _assembled(model: Model, entries: Sequence[Subgraph], roots: dict[Subgraph, 
     graphs = flex_ops.reachable([roots[graph] for graph in entries], flex_ops.callees(Model(called)))
     for graph in graphs if len(graphs) > 1 else ():
         finish.widen_operands(graph)
+    for graph in graphs:
+        delay_branch_outputs(graph)
     for graph in graphs:
         separate_overwritten_views(graph)
     if len(entries) > 1:

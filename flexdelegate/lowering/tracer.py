@@ -83,8 +83,10 @@ class Tracer:
                 raise Declined(f"{op.name} has {len(op.outputs)} outputs, but its subgraph gives {len(results)}")
             for old, new in zip(op.outputs, results):
                 scope[old] = new
-                if old in shared and type(new) is Tensor:
-                    self.facts.shared.add(new)
+                if type(new) is Tensor:
+                    new.name = new.name or old.name
+                    if old in shared:
+                        self.facts.shared.add(new)
 
     def step(self, b: Builder, op: Operator, inputs: list[Any], scope: Scope) -> list[Any]:
         if op.name == "WHILE":
