@@ -18,9 +18,13 @@ if TYPE_CHECKING:
     from flexdelegate.eager.graphs.optimizer import optimize as optimize
     from flexdelegate.eager.graphs.reading import load_graph_def as load_graph_def
     from flexdelegate.eager.sessions.session import Session as Session
+    from flexdelegate.experimental import OpResolverType as OpResolverType
+    from flexdelegate.experimental import load_delegate as load_delegate
     from flexdelegate.interpreter import Interpreter as Interpreter
+    from flexdelegate.interpreter import InterpreterWithCustomOps as InterpreterWithCustomOps
     from flexdelegate.kernels.registry import kernel as kernel
     from flexdelegate.lowering.pipeline import lower as lower
+    from flexdelegate.swap import install as install
 
 __version__ = "0.1.0"
 
@@ -30,9 +34,13 @@ _HOMES = {
     "EagerContext": "eager.context",
     "FlexDelegate": "delegate.flex_delegate",
     "Interpreter": "interpreter",
+    "InterpreterWithCustomOps": "interpreter",
+    "OpResolverType": "experimental",
     "Session": "eager.sessions.session",
     "SessionOptions": "eager.context",
+    "install": "swap",
     "kernel": "kernels.registry",
+    "load_delegate": "experimental",
     "load_graph_def": "eager.graphs.reading",
     "lower": "lowering.pipeline",
     "optimize": "eager.graphs.optimizer",
@@ -41,6 +49,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "experimental":
+        return import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

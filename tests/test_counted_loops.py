@@ -8,6 +8,7 @@ import pytest
 import flexdelegate
 from subgraphs import Model, Subgraph, Tensor
 from tests.graphs import builtin, const, counted_loop, finished, flex
+from tests.oracle.engine import specialize
 from tests.oracle.models import stock
 from tests.test_loops import grow, length_of, list_loop, push, reserve
 
@@ -51,13 +52,14 @@ def expected(x, start, test, limit, step, shift):
 
 def every_form(content, x, runtime):
     interpreter = flexdelegate.Interpreter(model_content=content, runtime=runtime)
-    interpreter._engine.rewrite_seconds = 0
     for shapes in None, {"x": x.shape}:
         lowered = flexdelegate.lower(content, shapes=shapes)
         assert not lowered.remaining
         yield stock(lowered.content, runtime).get_signature_runner()
-    yield from [interpreter.get_signature_runner()] * 4
-    assert interpreter._main.program.is_rewritten
+    yield interpreter.get_signature_runner()
+    specialize(interpreter)
+    yield interpreter.get_signature_runner()
+    assert interpreter._main.form.is_rewritten
 
 
 @pytest.mark.parametrize(
@@ -152,7 +154,7 @@ def test_an_output_outgrows_the_shape_that_the_file_stores(runtime):
     interpreter = flexdelegate.Interpreter(model_content=model.to_bytes(), runtime=runtime)
     x = np.arange(60, dtype=np.float32).reshape(20, 3)
     np.testing.assert_array_equal(interpreter.get_signature_runner()(x=x)["y"], x)
-    assert interpreter._main.program.is_rewritten
+    assert interpreter._main.form.is_rewritten
 
 
 def test_allocating_before_resizing_passes_when_the_placeholder_does_not_fit(runtime):

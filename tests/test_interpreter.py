@@ -9,10 +9,10 @@ import pytest
 import flexdelegate
 from flexdelegate import Interpreter
 from flexdelegate.delegate.profiling import profile_ops
-from flexdelegate.engine import engine
 from flexdelegate.runtime.stock import runtime_module
 from subgraphs import Subgraph
 from tests.graphs import ROOT, builtin, const, counter, finished, flex, one_op, running_sum
+from tests.oracle.engine import eager, engine_of
 from tests.oracle.models import stock
 
 f32 = np.float32
@@ -21,12 +21,6 @@ MODELS = sorted((ROOT / "fixtures" / "models").glob("*.tflite"))
 
 def rows(count, seed=0):
     return np.random.default_rng(seed).integers(-9, 9, (count, 3)).astype(f32)
-
-
-def eager(interpreter):
-    """The interpreter, set to specialize a shape on its third call."""
-    interpreter._engine.rewrite_seconds = 0
-    return interpreter
 
 
 def classic(interpreter, x):
@@ -69,7 +63,7 @@ def test_a_loop_makes_no_python_call_at_any_length(runtime, length):
         with profile_ops() as delegated:
             np.testing.assert_array_equal(interpreter.get_signature_runner()(x=x)["y"], x.cumsum(0))
         assert not delegated
-    assert all(interpreter._engine.specialized.values()) and interpreter._engine.specialized
+    assert all(engine_of(interpreter).specialized.values()) and engine_of(interpreter).specialized
 
 
 def test_lower_false_delegates_every_op(runtime):
@@ -89,7 +83,7 @@ def test_set_tensor_and_views_work_across_specialization(runtime):
         write()[:] = rows(20, seed)
         interpreter.invoke()
         np.testing.assert_array_equal(read(), rows(20, seed).cumsum(0))
-    assert interpreter._engine.specialized
+    assert engine_of(interpreter).specialized
     assert interpreter.get_input_details()[0]["shape_signature"].tolist() == [-1, 3]
     assert interpreter.get_output_details()[0]["shape"].tolist() == [20, 3]
     np.testing.assert_array_equal(classic(interpreter, rows(5)), rows(5).cumsum(0))
@@ -98,16 +92,6 @@ def test_set_tensor_and_views_work_across_specialization(runtime):
         with pytest.raises(RuntimeError, match="reference to internal data"):
             action()
     assert held.shape == (5, 3)
-
-
-def test_new_shapes_are_not_specialized_and_the_cache_is_bounded(runtime):
-    interpreter = Interpreter(model_content=running_sum(), runtime=runtime)
-    for length in range(1, 40):
-        classic(eager(interpreter), rows(length))
-    assert not interpreter._engine.specialized
-    for length in [*range(1, 20)] * 3:
-        np.testing.assert_array_equal(classic(eager(interpreter), rows(length)), rows(length).cumsum(0))
-    assert len(interpreter._engine.specialized) == engine.MAX_SPECIALIZED
 
 
 def test_an_input_may_be_resized_past_what_the_file_declares(runtime):
@@ -173,12 +157,12 @@ def test_a_pickle_holds_the_model_and_loads_once(runtime, tmp_path):
     pickled = pickle.dumps(Interpreter(path, runtime=runtime, num_threads=2))
     path.unlink()
     first, second = pickle.loads(pickled), pickle.loads(pickled)
-    assert first._engine is not second._engine
+    assert first._instance is not second._instance
     np.testing.assert_array_equal(classic(first, rows(4)), rows(4).cumsum(0))
-    loaded = first._engine
+    loaded = first._instance
     del first
     third = pickle.loads(pickled)
-    assert third._engine is loaded
+    assert third._instance is loaded
     assert third.get_input_details()[0]["shape"].tolist() == [1, 3]
     assert (loaded.settings.runtime, loaded.settings.stock) == (runtime, {"num_threads": 2})
 

@@ -6,6 +6,7 @@ import pytest
 import flexdelegate
 from subgraphs import Model, Subgraph
 from tests.graphs import builtin, const, counted_loop, finished, flex, running_sum
+from tests.oracle.engine import specialize
 from tests.oracle.models import stock
 
 f32 = np.float32
@@ -92,14 +93,11 @@ def test_a_lowered_list_loop_is_right_on_every_call(runtime, name):
         fixed = flexdelegate.lower(content, shapes={"x": x.shape})
         assert "WHILE" not in fixed.after
         interpreter = flexdelegate.Interpreter(model_content=content, runtime=runtime)
-        interpreter._engine.rewrite_seconds = 0
-        for call in [
-            run,
-            stock(fixed.content, runtime).get_signature_runner(),
-            *[interpreter.get_signature_runner()] * 4,
-        ]:
+        ours = interpreter.get_signature_runner()
+        for call in run, stock(fixed.content, runtime).get_signature_runner(), ours:
             np.testing.assert_array_equal(call(x=x)["y"], expected(x))
-        assert interpreter._main.program.is_rewritten and interpreter._engine.specialized
+        assert interpreter._main.form.is_rewritten and specialize(interpreter)
+        np.testing.assert_array_equal(ours(x=x)["y"], expected(x))
 
 
 def test_no_loop_copies_a_whole_sequence_on_each_trip():

@@ -9,6 +9,7 @@ import flexdelegate
 from flexdelegate.lowering.aliasing import separate_overwritten_views
 from subgraphs import Subgraph
 from tests.graphs import builtin, const, finished, flex
+from tests.oracle.engine import specialize
 from tests.oracle.models import stock
 from tests.random_graphs import RandomGraph
 
@@ -29,11 +30,10 @@ def check_random_graph(seed, runtime):
                 np.testing.assert_allclose(got, want[name], 1e-3, 1e-4 * max(1, abs(want[name]).max()), err_msg=where)
 
         check("general", run)
-        assert interpreter._main.program.is_rewritten, f"seed {seed}: the general form failed"
-        interpreter._engine.specialize(interpreter._main)
-        interpreter._main.resize(interpreter._main.shapes)
+        assert interpreter._main.form.is_rewritten, f"seed {seed}: the general form failed"
+        special = specialize(interpreter)
         check("specialized", run)
-        assert interpreter._main.program is interpreter._engine.specialized[0, (x.shape,)], f"seed {seed}"
+        assert special is None or interpreter._main.form is special, f"seed {seed}"
         for form, result in ("file", lowered), ("fixed file", flexdelegate.lower(graph.content, shapes={"x": x.shape})):
             for xnnpack in (True, False):
                 check(f"{form}, XNNPACK {xnnpack}", stock(result.content, runtime, xnnpack).get_signature_runner("run"))

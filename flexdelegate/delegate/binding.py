@@ -20,9 +20,8 @@ from flexdelegate.kernels.binding import BoundKernel
 from flexdelegate.models import flex_ops
 from flexdelegate.runtime import abi
 from flexdelegate.runtime.context import Context, NativeNode, read_ints
-
-HIDDEN_PREFIX = "Py"
-"""Put before `Flex` in an op's name, it hides the op from TensorFlow's own delegate, but not from ours."""
+from flexdelegate.runtime.loading import HIDDEN_PREFIX
+from flexdelegate.runtime.wrapper import Wrapper
 
 
 class Binding:
@@ -48,6 +47,17 @@ class Binding:
         if native is not None:
             self.tie_to(native)
 
+    @classmethod
+    def applied(cls, data: DelegateData, stock: Wrapper) -> Binding:
+        """For an interpreter of our own, whose caller gets a kernel's own exception."""
+        binding = cls(data, stock.native)
+        binding.keeps_errors = True
+        try:
+            stock.apply_delegate(binding.address)
+        except RuntimeError as error:
+            raise binding.take_error() or error from None
+        return binding
+
     def tie_to(self, native: Any) -> None:
         # A strong reference would make the interpreter believe that a view of a tensor is alive.
         self.native = weakref.ref(native)
@@ -60,6 +70,8 @@ class Binding:
     def _release(self) -> None:
         del callbacks.bindings[self.address]
         self._drop_partitions(list(self.partitions))
+        for node in self._nodes.values():
+            callbacks.lone_nodes.pop(id(node), None)
         self.data.forget(context.address for context in self.contexts)
         self.contexts, self._nodes, self.handles = [], {}, HandleTable([])
 
@@ -72,17 +84,36 @@ class Binding:
         context = Context(address)
         if not self.contexts:
             native = self.native()
-            context.check_layout(native and native.NumTensors(0))
+            context.check_layout(native and Wrapper(native).tensor_count())
             self._survey(context)
         self._drop_partitions([key for key, old in self.partitions.items() if old.context.address == address])
-        context = next(known for known in self.contexts if known.address == address)
+        context = self._context(address)
         claimed = [node for node in context.nodes() if _flex_op(node)]
         for node in claimed:
             # Without this flag the partitioner may move a Restore ahead of the Save before it.
             node.node.might_have_side_effect |= self._bound(context, node).kernel.is_stateful
+            self._stand_by(context, node)
         self._flex_outputs[context] = {index for node in claimed for index in self._bound(context, node).outputs}
         if claimed:
             context.replace([node.number for node in claimed], callbacks.REGISTRATION, self.address)
+
+    def _stand_by(self, context: Context, node: NativeNode) -> None:
+        """When XNNPACK fails on a graph, the runtime drops every delegate and goes back to the file's own nodes."""
+        key = id(self._bound(context, node))
+        callbacks.lone_nodes[key] = self, node.number
+        node.node.user_data = key
+        node.registration.prepare, node.registration.invoke = callbacks.PREPARE_LONE, callbacks.INVOKE_LONE
+
+    def lone_partition(self, address: int, number: int) -> Partition:
+        node = self._nodes[address, number]
+        if id(node) not in self.partitions:
+            inputs = list(dict.fromkeys(node.inputs))
+            partition = Partition(self, self._context(address), [node], inputs, node.outputs)
+            self.partitions[id(node)] = callbacks.partitions[id(node)] = partition
+        return self.partitions[id(node)]
+
+    def _context(self, address: int) -> Context:
+        return next(known for known in self.contexts if known.address == address)
 
     def flex_outputs(self, context: Context) -> set[int]:
         return self._flex_outputs[context]
@@ -121,7 +152,7 @@ class Binding:
         return self._nodes[key]
 
     def add_partition(self, address: int, params: abi.TfLiteDelegateParams) -> int:
-        context = next(known for known in self.contexts if known.address == address)
+        context = self._context(address)
         nodes = [self._nodes[address, number] for number in read_ints(params.nodes_to_replace)]
         partition = Partition(self, context, nodes, read_ints(params.input_tensors), read_ints(params.output_tensors))
         self.partitions[id(partition)] = callbacks.partitions[id(partition)] = partition

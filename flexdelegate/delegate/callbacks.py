@@ -20,6 +20,8 @@ bindings: dict[int, Binding] = {}
 """By the address of the TfLiteDelegate."""
 partitions: dict[int, Partition] = {}
 """By the node's `user_data`."""
+lone_nodes: dict[int, tuple[Binding, int]] = {}
+"""The binding and the number of each of the file's own Flex nodes, by its `user_data`."""
 
 _node_at = abi.TfLiteNode.from_address
 
@@ -47,6 +49,22 @@ def _invoke(context: int, node: int) -> int:
     return abi.OK
 
 
+def _prepare_lone(context: int, node: int) -> int:
+    binding, number = lone_nodes[_node_at(node).user_data]
+    binding.lone_partition(context, number).prepare()
+    return abi.OK
+
+
+def _invoke_lone(context: int, node: int) -> int:
+    binding, number = lone_nodes[_node_at(node).user_data]
+    binding.lone_partition(context, number).invoke()
+    return abi.OK
+
+
+def _delegate_of_lone(node: int) -> int:
+    return lone_nodes[_node_at(node).user_data][0].address
+
+
 def _fail(context: int, delegate: int, error: BaseException) -> None:
     binding = bindings.get(delegate)
     if binding and binding.keeps_errors and binding.error is None:
@@ -71,7 +89,7 @@ def _guarded(kind: Any, step: Callable[[int, int], int], delegate_of: Callable[[
 
     _catch_from_entry(callback)
     thunk = kind(callback)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thunk))  # An interpreter may be torn down after this module is.
+    abi.keep_for_ever(thunk)
     return ctypes.cast(thunk, ctypes.c_void_p).value or 0
 
 
@@ -83,9 +101,12 @@ def _catch_from_entry(function: Any) -> None:
     """
     if sys.version_info >= (3, 11):
         first, length, *rest = function.__code__.co_exceptiontable
-        start = first & 0x7F
-        if start + length < 64:  # Both fit one byte of the table's varints.
-            function.__code__ = function.__code__.replace(co_exceptiontable=bytes([0x80, start + length, *rest]))
+        end = (first & 0x7F) + length
+        if first & 0x80 and end < 64:  # An entry begins here, and both numbers fit one byte of the table's varints.
+            function.__code__ = function.__code__.replace(co_exceptiontable=bytes([0x80, end, *rest]))
+        else:
+            message = "this Python lays out exception tables in a new way, so Ctrl-C may be lost during a Flex op"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 PREPARE_DELEGATE = _guarded(abi.StatusCallback, _prepare_delegate, lambda delegate: delegate, abi.ERROR)
@@ -98,3 +119,5 @@ REGISTRATION = abi.TfLiteRegistration(
     custom_name=b"FlexDelegate",
     version=1,
 )
+PREPARE_LONE = _guarded(abi.StatusCallback, _prepare_lone, _delegate_of_lone, abi.ERROR)
+INVOKE_LONE = _guarded(abi.StatusCallback, _invoke_lone, _delegate_of_lone, abi.ERROR)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import sys
+import warnings
 import weakref
 from typing import Any
 
@@ -11,7 +11,9 @@ from flexdelegate.delegate.data import DelegateData
 from flexdelegate.eager.context import SessionOptions
 from flexdelegate.errors import UsageError
 from flexdelegate.kernels.file_policy import Folders
-from flexdelegate.models.sources import Source, read_model
+from flexdelegate.models.mapping import open_model
+from flexdelegate.models.sources import Source
+from flexdelegate.runtime.wrapper import native_of, native_under_construction
 
 
 class FlexDelegate:
@@ -19,7 +21,7 @@ class FlexDelegate:
 
     def __init__(self, *, allow_files: Folders = (), intra_op_threads: int = 0) -> None:
         """With no `intra_op_threads`, kernels keep to the interpreter's `num_threads`."""
-        self._options = SessionOptions(intra_op_threads=intra_op_threads, allow_files=allow_files)
+        self.options = SessionOptions(intra_op_threads=intra_op_threads, allow_files=allow_files)
         self._bindings: weakref.WeakKeyDictionary[Any, Binding] = weakref.WeakKeyDictionary()
         self._unowned: list[Binding] = []
         self.data = self._unused = self._new_data()
@@ -27,22 +29,22 @@ class FlexDelegate:
 
     def _new_data(self) -> DelegateData:
         data = DelegateData()
-        data.prepare(self._options)
+        data.prepare(self.options)
         return data
 
     def _get_native_delegate_pointer(self) -> int:
-        # The C API never says which interpreter calls, nor when one dies. Its constructor, which calls this, does.
-        native = getattr(sys._getframe(1).f_locals.get("self"), "_interpreter", None)
-        native = native if hasattr(native, "ModifyGraphWithDelegate") else None
+        native = native_under_construction()
         binding = Binding(vars(self).pop("_unused", None) or self._new_data(), native)
         if native is None:
             self._unowned.append(binding)
+            message = "FlexDelegate cannot tell which interpreter applies it, so its state is not freed before attach"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
         else:
             self._bindings[native] = binding
         return binding.address
 
     def _binding(self, interpreter: Any) -> Binding:
-        native = getattr(interpreter, "_interpreter", None)
+        native = native_of(interpreter)
         if native is not None and native not in self._bindings and self._unowned:
             self._bindings[native] = self._unowned.pop()
             self._bindings[native].tie_to(native)
@@ -60,4 +62,5 @@ class FlexDelegate:
         """
         from flexdelegate.delegate.functions import attach_model
 
-        attach_model(self._binding(interpreter), read_model(model)[0])
+        if not getattr(interpreter, "serves_flex_ops", False):  # Ours, after `install`, has no need of the delegate.
+            attach_model(self._binding(interpreter), open_model(model).model)

@@ -19,6 +19,8 @@ from flexdelegate.kernels.values import Value
 from flexdelegate.models import flex_ops
 from flexdelegate.protos.convert import make_node
 from flexdelegate.protos.dtypes import DType
+from flexdelegate.runtime.loading import load
+from flexdelegate.runtime.wrapper import Wrapper
 from subgraphs import Model, Subgraph, Tensor
 from subgraphs.writer import number_tensors
 
@@ -85,11 +87,10 @@ def register_function_def_for_subgraphs(
 
 
 def _load(content: bytes, eager_context: EagerContext) -> tuple[Any, Binding]:
-    from flexdelegate.delegate.native import open_native
-
     data = DelegateData()
     data.eager_context = eager_context
-    return open_native(content, data, num_threads=eager_context.options.intra_op_threads or None)
+    stock = load(Model.read(content), [content], None, num_threads=eager_context.options.intra_op_threads or None)
+    return stock, Binding.applied(data, stock)
 
 
 def attach_model(binding: Binding, model: Model) -> None:
@@ -160,7 +161,7 @@ class SubgraphFunction:
             caller, kept = binding.running, binding.keeps_errors
             binding.keeps_errors = True
             try:
-                return self._run(binding, native, args)
+                return self._run(binding, Wrapper(native), args)
             except (RuntimeError, ValueError) as error:
                 cause = binding.take_error() or error
                 if isinstance(cause, Error) or not isinstance(cause, Exception):
@@ -169,14 +170,14 @@ class SubgraphFunction:
             finally:
                 binding.running, binding.keeps_errors = caller, kept
 
-    def _run(self, binding: Binding, native: Any, args: list[Value]) -> list[Value]:
+    def _run(self, binding: Binding, wrapper: Wrapper, args: list[Value]) -> list[Value]:
         context = binding.contexts[self.index]
         shapes = [arg.shape for arg in args]
         if shapes != self._shapes:
             self._shapes = self._slots = None
             for tensor, shape in zip(self.inputs, shapes):
-                native.ResizeInputTensor(tensor, np.array(shape, np.int32), False, self.index)
-            native.AllocateTensors(self.index)
+                wrapper.resize(tensor, shape, self.index, binding.contexts)
+            wrapper.allocate(self.index)
             self._shapes = shapes
         if self._slots is None or context.struct.tensors != self._tensors:
             inputs, outputs = ([make_slot(context, i, binding.handles) for i in s] for s in (self.inputs, self.outputs))
@@ -184,7 +185,7 @@ class SubgraphFunction:
         inputs, outputs = self._slots
         for slot, arg in zip(inputs, args):
             slot.write(arg)
-        native.Invoke(self.index)
+        wrapper.invoke(self.index)
         if context.struct.tensors != self._tensors:  # Ops after a dynamic tensor are prepared, and add tensors, late.
             for slot in outputs:
                 slot.refresh()

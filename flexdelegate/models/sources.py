@@ -9,6 +9,7 @@ from flexdelegate.errors import ModelError, UsageError
 
 if TYPE_CHECKING:
     import subgraphs
+    from subgraphs.tables import Content
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -63,15 +64,26 @@ def _cause(data: bytes, wanted: str) -> str | None:
     return None
 
 
-def read_model(source: Source) -> tuple[subgraphs.Model, bytes]:
-    """A TFLite model that is safe to hand to a runtime, and its bytes."""
-    import subgraphs
+def parse_model(data: Content, name: str) -> subgraphs.Model:
+    """A model that is safe to hand to a runtime. One with Flex ops can also be written back whole."""
+    from flexdelegate.models.flex_ops import has_flex
     from flexdelegate.models.validation import check_model
+    from subgraphs import FormatError, reader
 
-    data, name = read_source(source)
     try:
-        model = subgraphs.Model.read(data)
+        model = reader.read_model(data)
+        if has_flex(model):
+            model.require_whole()
         check_model(model)
-    except subgraphs.FormatError as error:
-        refuse(data, name, "a TFLite model", str(error))
+    except FormatError as error:
+        refuse(data[:], name, "a TFLite model", str(error))
+    return model
+
+
+def read_model(source: Source) -> tuple[subgraphs.Model, bytes]:
+    """A model that can be rewritten, and its bytes."""
+    data, name = read_source(source)
+    model = parse_model(data, name)
+    if model.unsupported:
+        refuse(data, name, "a TFLite model", model.unsupported)
     return model, data

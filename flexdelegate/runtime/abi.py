@@ -112,3 +112,8 @@ INTS = MEMORY.cast("i")
 ORIGIN = 64
 WRITABLE = MEMORY[ORIGIN:]
 READABLE = WRITABLE.toreadonly()
+
+
+def keep_for_ever(value: object) -> None:
+    """For what C may still use after Python has torn its modules down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))

@@ -34,6 +34,7 @@ class NativeNode(NamedTuple):
     node: abi.TfLiteNode
     code: int
     name: str
+    registration: abi.TfLiteRegistration
 
     def options(self) -> bytes:
         return ctypes.string_at(self.node.custom_initial_data, self.node.custom_initial_data_size)
@@ -88,6 +89,11 @@ class Context:
         if self._resize(self.address, ctypes.addressof(tensor), dims):
             raise KernelError(f"the runtime could not resize a tensor to {list(shape)}")
 
+    def point_at(self, index: int, address: int, size: int) -> None:
+        """Make a tensor that is not yet allocated a constant, whose data the caller keeps alive."""
+        tensor = self.tensor(index)
+        tensor.allocation_type, tensor.data, tensor.bytes = abi.MMAP_RO, address, size
+
     def report(self, message: str) -> None:
         text = f"{message}\n".encode("ascii", "backslashreplace")
         for start in range(0, len(text), _REPORT_BYTES):
@@ -129,7 +135,7 @@ class Context:
             code = registration.builtin_code
             name = registration.custom_name if code in (abi.BUILTIN_CUSTOM, abi.BUILTIN_DELEGATE) else None
             node = abi.TfLiteNode.from_address(first.value or 0)
-            yield NativeNode(number, node, code, (name or b"").decode(errors="replace"))
+            yield NativeNode(number, node, code, (name or b"").decode(errors="replace"), registration)
 
     def replace(self, numbers: Sequence[int], registration: abi.TfLiteRegistration, delegate: int) -> None:
         replace = abi.ReplaceNodeSubsets(self.struct.ReplaceNodeSubsetsWithDelegateKernels)

@@ -7,12 +7,13 @@ import zlib
 import numpy as np
 
 import flexdelegate
-from flexdelegate.engine.program import read_tensor
 from flexdelegate.flex_model import add_flex_op
 from flexdelegate.protos.dtypes import DType
 from flexdelegate.runtime.stock import RUNTIMES, runtime_module
 from flexdelegate.runtime.values import for_runtime
+from flexdelegate.runtime.wrapper import Wrapper, native_of
 from subgraphs import Model, Signature, Subgraph, Tensor
+from subgraphs.graph import numpy_dtype
 from tests.oracle import finite_only
 from tests.oracle.check import compare
 
@@ -30,13 +31,30 @@ FINITE_ONLY, NONEMPTY_ONLY = (
 
 def arrays_of(case):
     inputs = [x for _, values, _ in case.steps for v in values for x in (v if isinstance(v, list) else [v])]
-    return [x for x in [*inputs, *(y for step in case.want for y in step)] if isinstance(x, np.ndarray)]
+    return [x for x in [*inputs, *(y for step in case.want or () for y in step)] if isinstance(x, np.ndarray)]
+
+
+def _looped(body):
+    """The subgraphs of a model that runs this graph as the body of a loop with one trip."""
+    main, cond = Subgraph("main"), Subgraph("cond")
+    blanks = [Tensor.constant(np.zeros(0, numpy_dtype(y.dtype))) for y in body.outputs]
+    start = [*(main.add_input(x.name, x.dtype, x.shape) for x in body.inputs), *blanks, Tensor.constant(np.array(True))]
+    body.name, body.outputs = "body", [*body.inputs, *body.outputs]
+    for y in body.outputs[len(body.inputs) :]:
+        body.add_input("", y.dtype, None)
+    body.outputs += body.add_op("LOGICAL_NOT", [body.add_input("", "bool", ())], [Tensor("", "bool", ())]).outputs
+    *_, goes_on = [cond.add_input("", x.dtype, x.shape) for x in body.inputs]
+    cond.outputs = cond.add_op("LOGICAL_AND", [goes_on, goes_on], [Tensor("", "bool", ())]).outputs[:]
+    finals = [Tensor(y.name, y.dtype, y.shape) for y in body.outputs]
+    main.add_op("WHILE", start, finals, condSubgraphIndex=cond, bodySubgraphIndex=body)
+    main.outputs = finals[len(main.inputs) : -1]
+    return [main, cond, body]
 
 
 class CaseModel:
     """As a converter leaves them, small integer and scalar operands are constants, unless the style says otherwise."""
 
-    def __init__(self, case, style):
+    def __init__(self, case, style, in_loop=False):
         self.graph, self.style, self.inputs = Subgraph("main"), style, {}
         self.steps = case.execute(self._add)
         for step, outputs in enumerate(self.steps):
@@ -45,7 +63,8 @@ class CaseModel:
                 if tensor.dtype not in ("variant", "resource"):
                     tensor.name = f"y{step}_{index}"
                     self.graph.outputs.append(tensor)
-        self.content = Model([self.graph], {"run": Signature.of(self.graph)}).to_bytes()
+        graphs = _looped(self.graph) if in_loop else [self.graph]
+        self.content = Model(graphs, {"run": Signature.of(graphs[0])}).to_bytes()
 
     def _add(self, op, inputs, attrs):
         tensors = [
@@ -79,7 +98,7 @@ class CaseModel:
         return [name for name in INSTALLED_RUNTIMES if not (has_uint16 and name == "tflite-runtime")]
 
     def _has_float16(self):
-        return any(x.dtype == "float16" for x in Model.read(self.content).subgraphs[0].tensors())
+        return any(x.dtype == "float16" for graph in Model.read(self.content).subgraphs for x in graph.tensors())
 
     def results(self, interpreter):
         """Each step's outputs, with None for a handle."""
@@ -95,7 +114,7 @@ class CaseModel:
             if "Invalid tensor size" not in str(error):
                 raise
             outputs = interpreter.get_signature_runner("run").get_output_details()
-            got = {name: read_tensor(interpreter, tensor["index"], 0) for name, tensor in outputs.items()}
+            got = {name: Wrapper(native_of(interpreter)).get(tensor["index"], 0) for name, tensor in outputs.items()}
         return [[got.get(tensor.name) for tensor in outputs] for outputs in self.steps]
 
 
