@@ -52,7 +52,7 @@ def counted_loop(
         if (step > 0) != (counter is low):
             return None
         distance = b.calc("SUB", scope[limit], start) if step > 0 else b.calc("SUB", start, scope[limit])
-        if slack := abs(step) - 1 + op.name.endswith("EQUAL"):
+        if slack := abs(step) if op.name.endswith("EQUAL") else abs(step) - 1:
             distance = b.calc("ADD", distance, slack)
         trips.append(distance if abs(step) == 1 else b.calc("FLOOR_DIV", distance, abs(step)))
     count = b.calc("MINIMUM", *trips)
@@ -73,9 +73,9 @@ def walks_in(b: Builder, body: Subgraph, counters: dict[int, Walk]) -> dict[Tens
 
 def _offset(b: Builder, op: Operator, x: Tensor) -> int | None:
     """The constant that the op adds to an int32 scalar, if that is all it does."""
-    if op.name not in ("ADD", "SUB") or x not in op.inputs[: 1 + (op.name == "ADD")]:
+    if not ((op.name == "ADD" and x in op.inputs) or (op.name == "SUB" and x is op.inputs[0])):
         return None
     if x.dtype != "int32" or x.shape != () or op.outputs[0].shape != () or op.options.get("fusedActivationFunction"):
         return None
-    value = b.value(op.inputs[op.inputs[0] is x])
+    value = b.value(op.inputs[1 if op.inputs[0] is x else 0])
     return None if value is None else int(value) * (1 if op.name == "ADD" else -1)

@@ -8,6 +8,7 @@ import numpy as np
 
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.emitter import simplifies
+from flexdelegate.lowering.shapes import inferred, require
 from flexdelegate.ops.dims import product
 from subgraphs import Operator, Tensor
 
@@ -30,6 +31,7 @@ def _per_channel(b: Builder, constant: Tensor, shape: tuple[Any, ...], channels:
     """A constant that broadcasts to `shape`, as a vector over the last axes, which together hold `channels`."""
     if (value := b.value(constant)) is None or value.dtype != np.float32:
         return None
+    require(all(size in (1, dim) for size, dim in zip(value.shape[::-1], shape[::-1])))
     for start in range(len(shape) - 1, -1, -1):
         split = start - len(shape)
         if product(shape[start:]) == channels and all(size == 1 for size in value.shape[:split]):
@@ -47,10 +49,11 @@ def into_the_layer(b: Builder, op: Operator) -> Tensor | None:
         return None
     source, weights, bias = [*layer.inputs, None][:3]
     if others:
-        channels = b.static(b.shape(layer.outputs[0])[-1], "the channel count")
+        channels = b.static(inferred(b, layer)[-1], "the channel count")
         if (vector := _per_channel(b, others[0], x.shape, channels)) is None or not np.isfinite(vector).all():
             return None
         old = np.zeros(channels, np.float32) if bias is None else b.known(bias, "the bias")
+        require(old.shape == (channels,))
         bias = b.constant(old + vector if op.name == "ADD" else old * vector)
         if op.name == "MUL":
             values = b.known(layer.inputs[1], "the weights")

@@ -13,6 +13,7 @@ import numpy as np
 
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.emitter import is_quantized, simplifies
+from flexdelegate.lowering.shapes import inferred, permutation, require
 from flexdelegate.lowering.target import Declined
 from subgraphs import Operator, Tensor
 
@@ -24,6 +25,7 @@ def _fixed_shape(b: Builder, op: Operator) -> tuple[int, ...]:
     tensors = [x for x in (*op.inputs, *op.outputs) if x is not None]
     if not b.target.unroll or b.facts.is_draft or not all(x.is_static and 0 not in b.shape(x) for x in tensors):
         raise Declined("only a graph of fixed shapes is made ready for a GPU")
+    require(inferred(b, op) == op.outputs[0].shape)
     return op.outputs[0].initial_shape
 
 
@@ -49,6 +51,7 @@ def layer_on_a_constant(b: Builder, op: Operator) -> Tensor | None:
     rows, offset = _floats(b, x), np.float32(0) if bias is None else _floats(b, bias)
     if rows is None or offset is None or op.options.get("fusedActivationFunction") or op.options.get("weightsFormat"):
         return None
+    require(offset.shape in ((), shape[-1:]) and rows.size == math.prod(shape[:-1]) * b.shape(op.inputs[1])[1])
     if (matrix := _floats(b, weights)) is not None:
         with np.errstate(all="ignore"):
             product = (rows.reshape(-1, matrix.shape[1]).astype(np.float64) @ matrix.T).reshape(shape)
@@ -62,12 +65,13 @@ def layer_on_a_constant(b: Builder, op: Operator) -> Tensor | None:
 @simplifies("GATHER")
 def gather_by_a_vector(b: Builder, op: Operator) -> Tensor | None:
     shape, (x, indices) = _fixed_shape(b, op), op.inputs
-    if b.rank(indices) == 1 or op.options["batchDims"] or is_quantized(x) or x.dtype == "string":
+    if b.rank(indices) == 1 or op.options.get("batchDims") or is_quantized(x) or x.dtype == "string":
         return None
+    axis = op.options.get("axis", 0)
     if not b.rank(indices) and (index := b.value(indices)) is not None:
-        is_inside = 0 <= index < x.initial_shape[op.options["axis"]]
-        return b.reshape(b.narrow(x, op.options["axis"], int(index), 1), shape) if is_inside else None
-    return b.reshape(b.gather(x, b.reshape(indices, [math.prod(indices.initial_shape)]), op.options["axis"]), shape)
+        is_inside = 0 <= index < x.initial_shape[axis]
+        return b.reshape(b.narrow(x, axis, int(index), 1), shape) if is_inside else None
+    return b.reshape(b.gather(x, b.reshape(indices, [math.prod(indices.initial_shape)]), axis), shape)
 
 
 @simplifies("TRANSPOSE")
@@ -77,7 +81,7 @@ def transpose_in_steps(b: Builder, op: Operator) -> Tensor | None:
     if len(shape) <= _MAX_RANK:
         return None
     sizes = x.initial_shape
-    wanted = [axis for axis in (b.known(op.inputs[1], "the permutation") % len(shape)).tolist() if sizes[axis] > 1]
+    wanted = [axis for axis in permutation(b, op.inputs[1], len(shape)) if sizes[axis] > 1]
     axes = sorted(wanted)
     for place, axis in enumerate(wanted):
         start = end = axes.index(axis)

@@ -26,7 +26,13 @@ _DEPTH = 4
 
 
 def _order(b: Builder, op: Operator) -> list[int]:
-    return (b.known(op.inputs[1], "the permutation") % b.rank(op.inputs[0])).tolist()
+    return shapes.permutation(b, op.inputs[1], b.rank(op.inputs[0]))
+
+
+def _axes(b: Builder, op: Operator) -> set[int]:
+    """Those that a reduction removes."""
+    shapes.inferred(b, op)
+    return {shapes.axis_of(axis, b.rank(op.inputs[0])) for axis in b.known(op.inputs[1], "the axes").ravel().tolist()}
 
 
 def _last_two_swapped(rank: int) -> list[int]:
@@ -50,7 +56,7 @@ def _for_free(b: Builder, x: Tensor, order: list[int], depth: int = _DEPTH) -> C
             return lambda: b.transpose(x, order)
     product = sole(b, x, "BATCH_MATMUL") if order == _last_two_swapped(len(order)) else None
     if product and all(operand.dtype == "float32" and operand.data is None for operand in product.inputs):
-        flags: dict[str, Any] = {"adjX": not product.options["adjY"], "adjY": not product.options["adjX"]}
+        flags: dict[str, Any] = {"adjX": not product.options.get("adjY"), "adjY": not product.options.get("adjX")}
         return lambda: b.op("BATCH_MATMUL", *product.inputs[::-1], **flags)
     if depth and (op := sole(b, x, *_ELEMENTWISE)):
         makers = [_for_free(b, operand, order, depth - 1) for operand in op.inputs]
@@ -80,7 +86,7 @@ def reduce_before_the_transpose(b: Builder, op: Operator) -> Tensor | None:
     if not inner or shape is None or b.rank(inner.outputs[0]) != b.rank(x):
         return None
     order = _order(b, inner)
-    axes = {order[axis] for axis in b.known(op.inputs[1], "the axes").ravel().tolist()}
+    axes = {order[axis] for axis in _axes(b, op)}
     kept = [axis for axis in order if axis not in axes and b.shape(inner.inputs[0])[axis] != 1]
     if kept != sorted(kept) or not (make := _for_free(b, x, np.argsort(order).tolist())):
         return None
@@ -91,7 +97,7 @@ def reduce_before_the_transpose(b: Builder, op: Operator) -> Tensor | None:
 @simplifies("BATCH_MATMUL")
 def transpose_as_a_flag(b: Builder, op: Operator) -> Tensor | None:
     """XNNPACK reads the right operand either way round, but transposes the left one with an op of its own."""
-    if not op.options["adjX"] or not sole(b, op.inputs[0], "TRANSPOSE") or op.inputs[1].dtype != "float32":
+    if not op.options.get("adjX") or not sole(b, op.inputs[0], "TRANSPOSE") or op.inputs[1].dtype != "float32":
         return None
     left = b.transpose(op.inputs[0], _last_two_swapped(b.rank(op.inputs[0])))
     return redone(b, op, [left, op.inputs[1]], adjX=False)
@@ -101,7 +107,7 @@ def transpose_as_a_flag(b: Builder, op: Operator) -> Tensor | None:
 def square_of_a_transpose(b: Builder, op: Operator) -> Tensor | None:
     """LiteRT's XNNPACK folds the right operand's transpose into a flag, which spoils the left one if it is the same."""
     left, right = op.inputs
-    if left is not right or op.options["adjY"] or not b.producer(right, "TRANSPOSE"):
+    if left is not right or op.options.get("adjY") or not b.producer(right, "TRANSPOSE"):
         return None
     return redone(b, op, [left, b.transpose(right, _last_two_swapped(b.rank(right)))], adjY=True)
 
@@ -112,7 +118,7 @@ def reduce_the_last_axis(b: Builder, op: Operator) -> Tensor | None:
     x, shape = op.inputs[0], op.outputs[0].shape
     if shape is None or not x.is_static or b.rank(x) < 2 or b.shape(x)[-1] != 1 or x.dtype != "float32":
         return None
-    axes = sorted({axis % b.rank(x) for axis in b.known(op.inputs[1], "the axes").ravel().tolist()} - {b.rank(x) - 1})
+    axes = sorted(_axes(b, op) - {b.rank(x) - 1})
     return b.reshape(b.reduce(op.name, b.reshape(x, b.shape(x)[:-1]), axes), shape)
 
 
@@ -121,9 +127,12 @@ def pad_an_image_as_small_as_its_filter(b: Builder, op: Operator) -> Tensor | No
     """Without XNNPACK, tflite-runtime writes one pixel only if the two are of a size and no padding comes first."""
     x, options = op.inputs[0], op.options
     window = b.shape(op.inputs[1])[1:3]
-    if options["padding"] != shapes.SAME or window not in ((1, 2), (2, 1), (2, 2)) or b.shape(x)[1:3] != window:
+    if window not in ((1, 2), (2, 1), (2, 2)) or b.shape(x)[1:3] != window:
         return None
-    if is_quantized(x) or options["dilationHFactor"] * options["dilationWFactor"] != 1:
+    shapes.inferred(b, op)
+    if options["padding"] != shapes.SAME or is_quantized(x):
+        return None
+    if options["dilationHFactor"] * options["dilationWFactor"] != 1:
         return None
     after = [[0, size - 1 if options[f"stride{axis}"] == 1 else 0] for size, axis in zip(window, "HW")]
     return redone(b, op, [b.op("PAD", x, [[0, 0], *after, [0, 0]]), *op.inputs[1:]], padding=shapes.VALID)

@@ -6,13 +6,16 @@ import itertools
 
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.emitter import is_quantized, simplifies
+from flexdelegate.lowering.shapes import inferred
 from subgraphs import Operator, Tensor
 
 
 def _applies(b: Builder, x: Tensor, op: Operator) -> bool:
     wanted = b.target.in_process or b.target.unroll
     shapes_hold = all(y.is_static and 0 not in (y.shape or ()) for y in [x, *op.outputs])
-    return wanted and x.dtype == "float32" and shapes_hold and not is_quantized(x) and b.rank(op.outputs[0]) <= 5
+    if not wanted or x.dtype != "float32" or not shapes_hold or is_quantized(x):
+        return False
+    return b.rank(op.outputs[0]) <= 5 and inferred(b, op) == op.outputs[0].shape
 
 
 @simplifies("STRIDED_SLICE")
@@ -22,11 +25,13 @@ def plain_slice(b: Builder, op: Operator) -> Tensor | None:
         return None
     from flexdelegate.kernels.array.slicing import strided_index
 
-    masks = {f"{name}_mask": options[f"{key}Mask"] for name, key in _MASKS.items()}
+    masks = {f"{name}_mask": options.get(f"{key}Mask", 0) for name, key in _MASKS.items()}
     index = strided_index(*(b.known(y, "a bound").tolist() for y in op.inputs[1:]), **masks)
     picks = [pick for pick in index if pick is not None]
     split = picks.index(...) if ... in picks else len(picks)
     picks[split : split + 1] = [slice(None)] * (b.rank(x) - len(picks) + (... in picks))
+    if any(type(pick) is int and not -size <= pick < size for size, pick in zip(b.shape(x), picks)):
+        return None
     spans = [range(size)[pick] for size, pick in zip(b.shape(x), picks)]
     spans = [span if isinstance(span, range) else range(span, span + 1) for span in spans]
     if any(span.step != 1 and len(span) > 1 for span in spans):
@@ -43,7 +48,7 @@ def slices_one_by_one(b: Builder, op: Operator) -> list[Tensor] | None:
     x = op.inputs[0]
     if not _applies(b, x, op) or b.rank(x) > 5:
         return None
-    axis = op.options["axis"] if op.name == "UNPACK" else b.known(op.inputs[2], "the axis").item()
+    axis = op.options.get("axis", 0) if op.name == "UNPACK" else b.known(op.inputs[2], "the axis").item()
     counts = [1 if op.name == "UNPACK" else b.shape(y)[axis] for y in op.outputs]
     starts = itertools.accumulate(counts, initial=0)
     return [b.reshape(b.narrow(x, axis, at, n), b.shape(y)) for at, n, y in zip(starts, counts, op.outputs)]
@@ -51,13 +56,13 @@ def slices_one_by_one(b: Builder, op: Operator) -> list[Tensor] | None:
 
 @simplifies("PACK")
 def concatenation(b: Builder, op: Operator) -> Tensor | None:
-    return b.stack(op.inputs, op.options["axis"]) if _applies(b, op.inputs[0], op) else None
+    return b.stack(op.inputs, op.options.get("axis", 0)) if _applies(b, op.inputs[0], op) else None
 
 
 @simplifies("RESIZE_NEAREST_NEIGHBOR")
 def repeated_pixels(b: Builder, op: Operator) -> Tensor | None:
     x = op.inputs[0]
-    if not _applies(b, x, op) or op.options["alignCorners"]:
+    if not _applies(b, x, op) or op.options.get("alignCorners"):
         return None
     (batch, height, width, depth), shape = b.shape(x), b.shape(op.outputs[0])
     (down, rest_down), (across, rest_across) = divmod(shape[1], height), divmod(shape[2], width)
@@ -74,8 +79,9 @@ def broadcast_by_the_op(b: Builder, op: Operator) -> Tensor | None:
     for i, (x, other) in enumerate([op.inputs, op.inputs[::-1]]):
         spread = b.producer(x, "BROADCAST_TO", "FILL")
         if spread and other.shape == op.outputs[0].shape is not None and x.dtype == "float32":
-            operands = [spread.inputs[spread.name == "FILL"], other]
-            return b.op(op.name, *operands[:: -1 if i else 1], **op.options)
+            operands = list(op.inputs)
+            operands[i] = spread.inputs[1 if spread.name == "FILL" else 0]
+            return b.op(op.name, *operands, **op.options)
     return None
 
 

@@ -10,6 +10,7 @@ from subgraphs import Operator, Subgraph, Tensor
 
 # Wider layers fill the vector units by themselves, and the split would be a copy for nothing.
 _MAX_CHANNELS = {"CONV_2D": 32, "FULLY_CONNECTED": 32}
+_WEIGHTS_RANK = {"CONV_2D": 4, "FULLY_CONNECTED": 2}
 
 
 def merge_siblings(graph: Subgraph) -> None:
@@ -27,11 +28,13 @@ def merge_siblings(graph: Subgraph) -> None:
 
 
 def _is_narrow_layer(op: Operator) -> bool:
-    if op.name not in _MAX_CHANNELS or op.outputs[0].shape is None or op.outputs[0].dtype != "float32":
+    if op.name not in _MAX_CHANNELS or not op.outputs[0].shape or op.outputs[0].dtype != "float32":
         return False
-    weights = op.inputs[1]
+    source, weights, *bias = op.inputs
+    if len(weights.shape or ()) != _WEIGHTS_RANK[op.name] or any(x.shape != weights.shape[:1] for x in bias if x):
+        return False
     plain = all(x.data and x.dtype == "float32" and not (x.sparsity or is_quantized(x)) for x in op.inputs[1:] if x)
-    is_grouped = op.name == "CONV_2D" and (op.inputs[0].shape or [None])[-1] != weights.shape[-1]
+    is_grouped = op.name == "CONV_2D" and (source.shape or [None])[-1] != weights.shape[-1]
     return plain and not is_grouped and weights.shape[0] <= _MAX_CHANNELS[op.name]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.emitter import is_quantized, simplifies
+from flexdelegate.lowering.shapes import axis_of, has_shape_operand, inferred, permutation
 from flexdelegate.ops.dims import Symbol, is_known
 from subgraphs import Operator, Tensor
 
@@ -55,7 +56,7 @@ def one_reshape(b: Builder, op: Operator) -> Tensor | None:
         source = inner.inputs[0]
         if shape is not None and shape == source.shape:
             return source
-        if op.name == "RESHAPE" and len(op.inputs) > 1 and op.inputs[1] and len(op.inputs[1].shape or ()) == 1:
+        if op.name == "RESHAPE" and has_shape_operand(op.inputs):
             return b.op("RESHAPE", source, op.inputs[1])
     if (
         shape is not None
@@ -69,13 +70,12 @@ def one_reshape(b: Builder, op: Operator) -> Tensor | None:
 @simplifies("TRANSPOSE")
 def one_transpose(b: Builder, op: Operator) -> Tensor | None:
     x, shape = op.inputs[0], op.outputs[0].shape
-    order = (b.known(op.inputs[1], "the permutation") % max(b.rank(x), 1)).tolist()
-    if sorted(order) != list(range(b.rank(x))):
-        return None
+    order = permutation(b, op.inputs[1], b.rank(x))
     if order == sorted(order):
         return x
-    if (inner := b.producer(x, "TRANSPOSE")) and (first := b.value(inner.inputs[1])) is not None:
-        return b.transpose(inner.inputs[0], first[order] % len(order))
+    if (inner := b.producer(x, "TRANSPOSE")) and b.value(inner.inputs[1]) is not None:
+        first = permutation(b, inner.inputs[1], len(order))
+        return b.transpose(inner.inputs[0], [first[axis] for axis in order])
     moved = [axis for axis in order if x.shape[axis] != 1]
     return b.reshape(x, shape) if shape and moved == sorted(moved) and _is_plain_shape(shape) else None
 
@@ -95,10 +95,11 @@ def keeps_every_element(b: Builder, op: Operator) -> Tensor | None:
 
 
 def _takes_all_in_order(b: Builder, op: Operator) -> bool:
+    inferred(b, op)
     if (b.known(op.inputs[3], "the strides") < 0).any():
         return False
     # An index into an axis of size 1 must be valid, or the op's error would be lost.
-    shrunk = [i for i in range(32) if op.options["shrinkAxisMask"] >> i & 1]
+    shrunk = [i for i in range(32) if op.options.get("shrinkAxisMask", 0) >> i & 1]
     begin = b.known(op.inputs[1], "the start") if shrunk else []
     return all(i < len(begin) and begin[i] in (0, -1) for i in shrunk)
 
@@ -130,20 +131,20 @@ def neutral_operand(b: Builder, op: Operator) -> Tensor | None:
 def row_at_a_known_index(b: Builder, op: Operator) -> Tensor | None:
     """A slice, which XNNPACK and GPUs take."""
     x, indices = op.inputs
-    if indices.shape != () or op.options["batchDims"] or x.dtype != "float32" or x.data is not None:
+    if indices.shape != () or op.options.get("batchDims") or x.dtype != "float32" or x.data is not None:
         return None
-    axis, index = op.options["axis"], int(b.known(indices, "the index"))
-    if op.outputs[0].shape is None or not 0 <= index < b.static(x.shape[axis], "the axis"):
+    axis, index = axis_of(op.options.get("axis", 0), b.rank(x)), b.elements(indices)[0]
+    if not is_known(index) or not 0 <= index < b.static(x.shape[axis], "the axis"):
         return None
-    return b.squeeze(b.narrow(x, axis, index, 1), axis % b.rank(x))
+    return b.squeeze(b.narrow(x, axis, index, 1), axis)
 
 
 @simplifies("SLICE")
 def part_of_a_concatenation(b: Builder, op: Operator) -> Tensor | None:
-    x, shape = op.inputs[0], op.outputs[0].shape
-    if not (joined := b.producer(x, "CONCATENATION")) or shape is None:
+    if not (joined := b.producer(op.inputs[0], "CONCATENATION")):
         return None
-    begin, axis, start = b.known(op.inputs[1], "the start").tolist(), joined.options["axis"], 0
+    shape, begin, start = inferred(b, op), b.known(op.inputs[1], "the start").tolist(), 0
+    axis = axis_of(joined.options.get("axis", 0), len(inferred(b, joined)))
     for part in joined.inputs:
         if part.shape == shape and begin[axis] == start and sum(begin) == start:
             return part

@@ -1,0 +1,1 @@
+"""The structure that each pass, simplifier and shape rule gives. Only `rewriter` knows where they live."""
