@@ -99,6 +99,22 @@ def test_a_thread_is_told_when_another_spoils_its_turn(runtime):
         assert interpreter.get_tensor(y)[0, 0] == value
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_steps_that_come_one_after_another_may_come_from_any_threads(seed):
+    interpreter = flexdelegate.Interpreter(model_content=running_sum())
+    interpreter.allocate_tensors()
+    x, y = (side[0]["index"] for side in (interpreter.get_input_details(), interpreter.get_output_details()))
+    threads, random = [ThreadPoolExecutor(1) for _ in range(3)], np.random.default_rng(seed)
+
+    def somewhere(function, *args):
+        return threads[random.integers(3)].submit(function, *args).result()
+
+    for value in range(50):
+        somewhere(interpreter.set_tensor, x, np.full((1, 3), value, f32))
+        somewhere(interpreter.invoke)
+        assert somewhere(interpreter.get_tensor, y)[0, 0] == value
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_forked_child_can_go_on(runtime, threads):

@@ -198,3 +198,19 @@ def test_an_empty_sequence_gives_an_empty_result(runtime):
         0,
         3,
     )
+
+
+def test_a_path_is_taken_as_its_text_and_other_objects_are_refused(runtime, tmp_path):
+    interpreter = Interpreter(model_content=one_op("Identity", "string", None), runtime=runtime)
+    run, text = interpreter.get_signature_runner(), bytes(tmp_path)
+    assert run(x=tmp_path)["y"] == run(x=np.array(tmp_path))["y"] == text
+    assert run(x=[tmp_path, "a"])["y"].tolist() == run(x=np.array([tmp_path, b"a"]))["y"].tolist() == [text, b"a"]
+    interpreter.resize_tensor_input(0, [])
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(0, tmp_path)
+    interpreter.invoke()
+    assert interpreter.get_tensor(interpreter.get_output_details()[0]["index"]) == text
+    for value, name in (object(), "object"), (None, "NoneType"), ([b"a", 5], "int"), (np.float32([1]), "float32"):
+        for action in lambda x: run(x=x), lambda x: interpreter.set_tensor(0, x):
+            with pytest.raises(ValueError, match=f"str, bytes or a path, not {name}"):
+                action(value)

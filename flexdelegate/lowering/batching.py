@@ -1,9 +1,10 @@
-"""Moving the part of a loop body that depends only on the trip's inputs in front of the loop, for all trips at once."""
+"""Moving the part of a loop body that depends only on the trip's inputs in front of it, for many trips at once."""
 
 from __future__ import annotations
 
 import math
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,12 +19,19 @@ from subgraphs import Operator, Subgraph, Tensor
 
 # A trip that has this much to do keeps the vector units busy by itself, and all trips at once would not fit the cache.
 _MOST_ELEMENTS_A_TRIP = 8192
+_MOST_ELEMENTS_AT_ONCE = 1 << 20
+_MOST_SMALL_WEIGHTS = 8192
+
+
+class Chunk(NamedTuple):
+    numbers: Tensor
+    """Of some trips that do take place, as a vector of fixed length."""
 
 
 def hoist_sequences(
-    b: Builder, body: Subgraph, walks: dict[Tensor, Walk], count: Size, scope: Scope
+    b: Builder, body: Subgraph, walks: dict[Tensor, Walk], trips: Size | Chunk, scope: Scope
 ) -> dict[Tensor, Tensor]:
-    """For each tensor of the body that can be computed ahead, its values for all trips, stacked."""
+    """For each tensor of the body that can be computed ahead, its values for a chunk or for all trips, stacked."""
     local = {*body.inputs, *(x for op in body.ops for x in op.outputs)}
     found: dict[Tensor, Tensor] = {}
     weights: dict[Tensor, Operator] = {}
@@ -41,7 +49,7 @@ def hoist_sequences(
             continue
         elif (read := _row_read(b, op)) and read[1] in walks and op.inputs[0] not in local:
             with suppress(Declined):
-                found[op.outputs[0]] = _rows_read(b, outer(op.inputs[0]), read[0], walks[read[1]], count)
+                found[op.outputs[0]] = _rows_read(b, op, outer(op.inputs[0]), read[0], walks[read[1]], trips)
         elif any(x in found for x in op.inputs) and all(x in found or x not in local for x in op.inputs):
             with suppress(Declined):
                 found[op.outputs[0]] = _batched(b, op, [found.get(x) or outer(x) for x in op.inputs], found)
@@ -63,27 +71,57 @@ def _row_read(b: Builder, op: Operator) -> tuple[int, Tensor] | None:
     return shrunk.bit_length() - 1, begin.inputs[shrunk.bit_length() - 1]
 
 
-def _rows_read(b: Builder, whole: Tensor | None, axis: int, walk: Walk, count: Size) -> Tensor:
+def _rows_read(b: Builder, op: Operator, whole: Tensor | None, axis: int, walk: Walk, trips: Size | Chunk) -> Tensor:
     """The entries that the trips read, stacked."""
     assert whole is not None
     shape = b.shape(whole)
-    axis = range(len(shape))[axis]
-    if walk != EACH_ROW or shape[axis] != count:
-        # Unless the trips are known there may be none, and some builtins abort the process on an empty tensor.
-        start, trips, size = (b.static(n, "the rows that are read") for n in (walk.start, count, shape[axis]))
-        if not (trips and 0 <= start < size and 0 <= walk.at(b, trips - 1) < size):
-            raise Declined("it reads past the ends")
-        if math.prod(filter(is_known, shape)) > size * _MOST_ELEMENTS_A_TRIP:
+    if not -len(shape) <= axis < len(shape):
+        raise Declined("there is no such axis")
+    axis %= len(shape)
+    if isinstance(trips, Chunk) or walk != EACH_ROW or shape[axis] != trips:
+        if _known_elements(op.outputs[0]) > _MOST_ELEMENTS_A_TRIP:
             raise Declined("it is large")
-        order = start + walk.step * np.arange(trips)
-        whole = b.narrow(whole, axis, start, trips) if walk.step == 1 else b.gather(whole, order, axis)
+        whole = _picked(b, op, whole, axis, walk, trips)
     return b.transpose(whole, [axis, *range(axis), *range(axis + 1, len(shape))]) if axis else whole
+
+
+def _picked(b: Builder, op: Operator, whole: Tensor, axis: int, walk: Walk, trips: Size | Chunk) -> Tensor:
+    if isinstance(trips, Chunk):
+        if op.name != "GATHER" and (b.static(walk.start, "the first row") < 0 or walk.step < 0):
+            raise Declined("it may count from the end")
+        return b.gather(whole, b.op("ADD", b.op("MUL", trips.numbers, walk.step), b.size(walk.start)), axis)
+    # Unless the trips are known there may be none, and some builtins abort the process on an empty tensor.
+    start, count = (b.static(n, "the rows that are read") for n in (walk.start, trips))
+    ends, size = (start, walk.at(b, count - 1)), b.shape(whole)[axis]
+    if not count or min(ends) < 0 or (is_known(size) and max(ends) >= size):
+        raise Declined("it reads past the ends")
+    if walk.step == 1 and is_known(size):
+        return b.narrow(whole, axis, start, count)
+    return b.gather(whole, start + walk.step * np.arange(count), axis)
+
+
+def outgrows_the_data(sequences: dict[Tensor, Tensor], written: list[Tensor]) -> bool:
+    """Whether all trips at once could take much more memory than the rows that the loop reads and writes anyway."""
+    if all(x.is_static and _known_elements(x) <= _MOST_ELEMENTS_AT_ONCE for x in sequences.values()):
+        return False
+    read = [x for x in sequences if x.producer and x.producer.name in ("GATHER", "STRIDED_SLICE")]
+    return max(map(_known_elements, sequences)) > sum(map(_known_elements, read + written))
+
+
+def has_small_weights(sequences: dict[Tensor, Tensor]) -> bool:
+    """Weights that stay in the first cache cost a trip less to apply than a chunk's results cost to store and fetch."""
+    layers = [x.producer for x in sequences if x.producer and x.producer.name in ("FULLY_CONNECTED", "BATCH_MATMUL")]
+    return sum(_known_elements(op.inputs[1]) for op in layers) <= _MOST_SMALL_WEIGHTS
+
+
+def _known_elements(tensor: Tensor) -> int:
+    return math.prod(filter(is_known, tensor.shape or ()))
 
 
 def _batched(b: Builder, op: Operator, inputs: list[Tensor | None], found: dict[Tensor, Tensor]) -> Tensor:
     x, rank = inputs[0], b.rank(op.outputs[0])
     assert x is not None
-    if math.prod(filter(is_known, b.shape(op.outputs[0]))) > _MOST_ELEMENTS_A_TRIP:
+    if _known_elements(op.outputs[0]) > _MOST_ELEMENTS_A_TRIP:
         raise Declined("it is large")
     stacked = [source in found for source in op.inputs]
     if op.name in shapes.UNARY or op.name in shapes.BROADCASTING:

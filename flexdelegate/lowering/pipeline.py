@@ -24,7 +24,7 @@ from flexdelegate.models.sources import Source, read_model
 from subgraphs import Model, Operator, Signature, Subgraph, Tensor
 
 # Simplifiers are tried in the order in which their modules register them.
-for _module in "simplify", "fusion", "layout", "partitions":
+for _module in "simplify", "fusion", "joined_layers", "layout", "partitions":
     import_module(f"flexdelegate.lowering.{_module}")
 
 InputShapes = Mapping[Tensor, tuple[int | None, ...]]

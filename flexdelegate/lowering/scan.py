@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from flexdelegate import limits
 from flexdelegate.lowering import rows
-from flexdelegate.lowering.batching import hoist_sequences
+from flexdelegate.lowering.batching import Chunk, has_small_weights, hoist_sequences, outgrows_the_data
 from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.counters import EACH_ROW, Walk, walks_in
 from flexdelegate.lowering.finish import needed, reads
@@ -27,6 +27,15 @@ LEVELS = 4
 # XNNPACK packs the weights once for each op, so a long unrolled loop falls out of the cache and runs slower.
 UNROLLED_TRIPS = 4
 REPEATED_BYTES = 400 << 10
+# Work that is moved out of a loop is done for this many trips at a time, where all of them could exhaust memory.
+CHUNK_TRIPS = 8
+
+
+class _Ahead(NamedTuple):
+    """Values of the body that were computed ahead, and the trip that their first rows belong to."""
+
+    sequences: dict[Tensor, Tensor]
+    first: Size
 
 
 def _row_writes(body: Subgraph, walks: dict[Tensor, Walk]) -> dict[int, Operator]:
@@ -63,9 +72,14 @@ class Scan:
         self.setters = self.writes = _row_writes(body, self.walks)
         self.states = [i for i in range(len(inputs)) if i not in counters and i not in self.writes]
         self.sequences = hoist_sequences(b, body, self.walks, count, scope)
-        self.ready = {
-            i: self.sequences[op.inputs[2]] for i, op in self.writes.items() if op.inputs[2] in self.sequences
-        }
+        written = {i: op.inputs[2] for i, op in self.writes.items()}
+        is_short = is_known(count) and count <= CHUNK_TRIPS
+        self.in_chunks = not (is_short or b.target.unroll) and outgrows_the_data(self.sequences, [*written.values()])
+        if self.in_chunks:  # Only to learn what can be computed ahead.
+            self.sequences = hoist_sequences(b, body, self.walks, Chunk(b.arange(CHUNK_TRIPS)), scope)
+            if self.states and has_small_weights(self.sequences):
+                self.sequences, self.in_chunks = {}, False
+        self.ready = {i: self.sequences[x] for i, x in written.items() if x in self.sequences and not self.in_chunks}
         self.writes = {i: op for i, op in self.writes.items() if i not in self.ready}
         self.results = [*(body.outputs[i] for i in self.states), *(op.inputs[2] for op in self.writes.values())]
         rest = Subgraph(ops=[op for op in body.ops if not any(x in self.sequences for x in op.outputs)])
@@ -79,7 +93,7 @@ class Scan:
         if count == 0:
             return self.inputs
         if self.unrolls():
-            states, collected = self._unrolled(b, 0, count, states)
+            states, collected = self._unrolled(b, 0, count, states, _Ahead(self.sequences, 0))
         else:
             self.row_shapes = [b.shape(buffer)[1:] for buffer in buffers]
             states, collected = self._nested(states)
@@ -136,51 +150,84 @@ class Scan:
         )
         return max(n for n in range(1, RADIX + 1) if n == 1 or (self.count % n == 0 and n * size <= REPEATED_BYTES))
 
-    def _trip(self, b: Builder, index: Size, states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    def _trip(
+        self, b: Builder, index: Size, states: Sequence[Tensor], sequences: dict[Tensor, Tensor], row: Size
+    ) -> tuple[list[Tensor], list[Tensor]]:
         """The next states, and the rows that one trip writes."""
         index = rows.scalar(b, index)
         local = Scope(b, self.scope, zip([self.body.inputs[i] for i in self.states], states))
         local.update({self.body.inputs[i]: rows.scalar(b, walk.at(b, index)) for i, walk in self.counters.items()})
-        local.update({x: b.gather(whole, index) for x, whole in self.sequences.items()})
+        local.update({x: b.gather(whole, rows.scalar(b, row)) for x, whole in sequences.items()})
         self.tracer.replay(b, self.body, self.ops, local)
         results = [local[x] for x in self.results]
         return results[: len(states)], results[len(states) :]
 
-    def _unrolled(self, b: Builder, start: Size, count: int, states: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    def _unrolled(
+        self, b: Builder, start: Size, count: int, states: list[Tensor], ahead: _Ahead
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        if self._is_map():
+            return [], [ahead.sequences[x] for x in self.results]
+        first_row = 0 if ahead.first is start else b.calc("SUB", start, ahead.first)
         written = []
         for offset in range(count):
-            states, new = self._trip(b, b.calc("ADD", start, offset), states)
+            states, new = self._trip(
+                b, b.calc("ADD", start, offset), states, ahead.sequences, b.calc("ADD", first_row, offset)
+            )
             written.append(new)
         return states, [b.stack(column) for column in zip(*written)]
 
-    def _nested(self, states: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        b, count = self.b, self.count
-        # Each level's buffer holds whole buffers of the level below, and is no larger than the count needs.
-        strides = [self._trips_at_once()]
-        while self.writes and len(strides) < LEVELS and not (is_known(count) and count <= strides[-1] * RADIX * 2):
+    def _is_map(self) -> bool:
+        """Whether a chunk leaves nothing to do for its single trips."""
+        return self.in_chunks and not self.states and all(x in self.sequences for x in self.results)
+
+    def _strides(self) -> list[int]:
+        """The trips that one step of each level covers, from the innermost loop outwards."""
+        strides = [CHUNK_TRIPS if self._is_map() else self._trips_at_once()]
+        if self.in_chunks and strides[0] * 2 <= CHUNK_TRIPS:
+            strides.append(strides[0] * math.ceil(CHUNK_TRIPS / strides[0]))
+        while self.writes and len(strides) < LEVELS:
+            if is_known(self.count) and self.count <= strides[-1] * RADIX * 2:
+                break
             strides.append(strides[-1] * RADIX)
+        return strides
+
+    def _nested(self, states: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        b, count, strides = self.b, self.count, self._strides()
+        # Each level's buffer holds whole buffers of the level below, and is no larger than the count needs.
         blanks, room = [], strides[0]
-        for stride in strides:
+        for stride, outer in zip(strides, [*strides[1:], None]):
             entries = b.calc("FLOOR_DIV", b.calc("ADD", b.calc("MAXIMUM", count, 1), stride - 1), stride)
-            room = b.calc("MUL", room, entries if stride == strides[-1] else b.calc("MINIMUM", entries, RADIX))
+            room = b.calc("MUL", room, b.calc("MINIMUM", entries, outer // stride) if outer else entries)
             shapes = [[room, *shape] for shape in self.row_shapes]
             blanks.append([b.zeros(shape, self.inputs[i].dtype) for shape, i in zip(shapes, self.writes)])
-        states, collected = self._level(b, strides, blanks, 0, b.size(count), states)
+        ahead = None if self.in_chunks else _Ahead(self.sequences, 0)
+        states, collected = self._level(b, strides, blanks, 0, b.size(count), states, ahead)
         return states, [b.narrow(buffer, 0, 0, count) for buffer in collected]
 
     def _level(
-        self, b: Builder, strides: list[int], blanks: list[list[Tensor]], start: Size, stop: Size, states: list[Tensor]
+        self,
+        b: Builder,
+        strides: list[int],
+        blanks: list[list[Tensor]],
+        start: Size,
+        stop: Size,
+        states: list[Tensor],
+        ahead: _Ahead | None,
     ) -> tuple[list[Tensor], list[Tensor]]:
         """Trips `start` to `stop`, in steps of the last stride."""
         stride, split = strides[-1], len(states)
 
         def body(inner: Builder, index: Tensor, *values: Tensor) -> list[Tensor]:
             following = inner.op("ADD", index, stride)
+            # A chunk is the smallest step that has more than half of CHUNK_TRIPS.
+            is_chunk = ahead is None and (len(strides) == 1 or strides[-2] * 2 <= CHUNK_TRIPS)
+            known = self._chunk(inner, index, stride) if is_chunk else ahead
             if len(strides) == 1:
-                after, new = self._unrolled(inner, index, stride, list(values[:split]))
+                assert known is not None
+                after, new = self._unrolled(inner, index, stride, list(values[:split]), known)
             else:
                 end = inner.calc("MINIMUM", following, stop)
-                after, new = self._level(inner, strides[:-1], blanks[:-1], index, end, list(values[:split]))
+                after, new = self._level(inner, strides[:-1], blanks[:-1], index, end, list(values[:split]), known)
             offset = inner.calc("SUB", index, start)
             return [following, *after, *(rows.write_rows(inner, x, offset, y) for x, y in zip(values[split:], new))]
 
@@ -188,6 +235,12 @@ class Scan:
         name = self.name if len(strides) == 1 else f"{self.name}_by{stride}"
         _, *values = b.while_loop(lambda c, i, *_: c.op("LESS", i, stop), body, [first, *states, *blanks[-1]], name)
         return values[:split], values[split:]
+
+    def _chunk(self, b: Builder, first: Tensor, length: int) -> _Ahead:
+        """The last chunk repeats the last trip, so that all have one shape and nothing is prepared again."""
+        numbers = b.op("MINIMUM", b.op("ADD", b.arange(length), first), b.calc("SUB", self.count, 1))
+        found = hoist_sequences(b, self.body, self.walks, Chunk(numbers), self.scope)
+        return _Ahead({x: found[x] for x in self.sequences}, first)
 
 
 def _op_count(ops: Sequence[Operator]) -> int:
