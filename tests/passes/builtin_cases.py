@@ -85,6 +85,7 @@ GATES = [*[ones(5, 3)] * 4, *[ones(5, 2)] * 4, None, None, None, *[ones(5)] * 4,
 
 CASES = [
     *cases(UNARY, X),
+    *cases("ZEROS_LIKE", Input("n 1 1 1 1 1 1 1 3")),  # FILL stands in for it up to rank 8.
     *cases("CAST", X, out="int32"),
     *cases("REAL IMAG COMPLEX_ABS", Input("n 3", "complex64")),
     *cases("DEQUANTIZE", Input("n 3", "float16")),
@@ -186,7 +187,7 @@ CASES = [
     *cases("CONV_2D", IMAGE, ones(5, 3, 2, 4), ones(5), **STRIDED),
     *cases("CONV_2D", IMAGE, ones(5, 1, 2, 4), ones(5), dilationWFactor=3, **STEPS, **VALID),
     *cases("DEPTHWISE_CONV_2D", IMAGE, ones(1, 3, 2, 8), ones(8), depthMultiplier=2, **STRIDED, **VALID),
-    *cases("CONV_3D", Input("n m k 7 4"), ones(2, 1, 3, 4, 5), None, strideD=3, strideH=1, strideW=2, **VALID),
+    *cases("CONV_3D", Input("n m k 7 4"), Input("2 1 3 4 5"), None, strideD=3, strideH=1, strideW=2, **VALID),
     *cases(POOLS, IMAGE, filterHeight=3, filterWidth=2, **STRIDED, **VALID),
     *cases(POOLS, IMAGE, filterHeight=3, filterWidth=2, strideH=1, strideW=4),
     *cases("SPACE_TO_DEPTH DEPTH_TO_SPACE", IMAGE, blockSize=2),

@@ -119,7 +119,8 @@ def test_a_spectrum_is_a_matrix_product_in_this_process(net, in_process):
 
 
 def complex_input(net):
-    return net.flex("Complex", net.input(2, 1), net.input(2, 1))
+    x = net.input(Dynamic(2), Dynamic(3), 1)
+    return net.flex("Complex", x, net.op("EXP", x))
 
 
 def has_complex_tensors(result):
@@ -132,16 +133,16 @@ def test_parts_are_not_packed_only_to_be_read(net, name):
 
 
 ON_PARTS = {
-    "MUL": [np.complex64([[2 + 1j]])],
-    "RESHAPE": [[1, 2]],
-    "EXPAND_DIMS": [0],
-    "SQUEEZE": [],
-    "BROADCAST_TO": [[2, 3]],
+    "MUL": ([np.complex64(2 + 1j)], {}),
+    "RESHAPE": ([[1, -1]], {}),
+    "EXPAND_DIMS": ([0], {}),
+    "SQUEEZE": ([], {"squeezeDims": [2]}),
+    "BROADCAST_TO": ([[2, 3, 4]], {}),
 }
 
 
 @pytest.mark.parametrize("name", ON_PARTS)
 def test_builtins_on_a_complex_tensor_work_on_its_parts(net, name):
-    z = complex_input(net)
-    y = net.op("IMAG", net.op(name, z, *ON_PARTS[name]), dtype="float32")
+    operands, options = ON_PARTS[name]
+    y = net.op("IMAG", net.op(name, complex_input(net), *operands, **options), dtype="float32")
     assert not has_complex_tensors(net.rewritten(y))

@@ -92,6 +92,18 @@ def test_xnnpack_sees_the_true_rank_of_an_output_that_is_past_its_limit(net):
     assert net.rewritten(y).graph.outputs[0].initial_shape == (2,) * 7
 
 
+@pytest.mark.parametrize("size", [3, Dynamic(3)], ids=["fixed", "open"])
+def test_a_branch_returns_nothing_that_is_computed_while_it_is_prepared(net, size):
+    def sizes(inner, x):
+        return [inner.op("RANGE", 0, inner.size(x), 1)]
+
+    x = net.input(size, dtype="int32")
+    (y,) = net.branch(net.input(dtype="bool", value=True), sizes, lambda inner, x: [inner.op("NEG", x)], x)
+    then, otherwise = net.rewritten(y, want=[np.int32([0, 1, 2])])["IF"].callees()
+    assert "SELECT" in [op.name for op in then.ops]
+    assert [op.name for op in otherwise.ops] == ["NEG"]
+
+
 def test_a_loop_that_only_has_effects_keeps_a_variable(net):
     def test(cond, _):
         return cond.op("GREATER", cond.op("RANDOM_UNIFORM", np.int32([]), dtype="float32"), 0.5)
