@@ -18,10 +18,10 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 from _pytest.runner import runtestprotocol
@@ -31,9 +31,17 @@ from flexdelegate.lowering import emitter, registry, shapes
 from flexdelegate.lowering.target import Declined
 
 Function = Callable[..., Any]
+Break = tuple[str, str]
+"""A part's name, and the way in which it is broken."""
 RAISES, IDLE = "raises", "does nothing"
 # A test that takes this many times as long as it did, and this many seconds more, is taken to hang.
 PATIENCE, GRACE = 20, 30
+
+
+class Outcome(NamedTuple):
+    passed: bool
+    seconds: float
+    reached: set[Break]
 
 
 def gives(value: Any) -> Function:
@@ -105,8 +113,8 @@ class Parts:
 
     def __init__(self) -> None:
         self.names: list[str] = []
-        self.broken: tuple[str, str] | None = None
-        self.reached: set[tuple[str, str]] = set()
+        self.broken: Break | None = None
+        self.reached: set[Break] = set()
         """The breaks that would have changed a call."""
         found = pkgutil.walk_packages(lowering.__path__, f"{lowering.__name__}.")
         modules = [import_module(module.name) for module in found]
@@ -165,24 +173,32 @@ class Hunt:
         if session.testsfailed or not session.items:
             pytest.exit("the tests cannot be collected", 2)
         self.items = session.items
-        reaching = defaultdict(list)
-        for number, (passed, seconds, reached) in enumerate(self._run(range(len(self.items)))):
-            self.seconds[number] = seconds
-            if not passed:
-                print(f"\nfails with nothing broken: {self.items[number].nodeid}", flush=True)
-            for broken in reached if passed else ():
-                reaching[broken].append(number)
-        if len(self.seconds) < len(self.items):
-            pytest.exit(f"with nothing broken, the process died in {self.items[len(self.seconds)].nodeid}", 2)
+        reaching = self._reaching()
         self.survivors = []
         for name, way in self.breaks:
             tests = sorted(reaching[name, way], key=self.seconds.__getitem__)
             if not self._is_noticed((name, way), tests):
                 self.survivors.append(name)
-                print(f"\nsurvives: {name} {way}; {len(tests)} tests reach it", end="", flush=True)
+                print(f"survives: {name} {way}; {len(tests)} tests reach it", flush=True)
         return True
 
-    def _is_noticed(self, broken: tuple[str, str], tests: list[int]) -> bool:
+    def _reaching(self) -> dict[Break, list[int]]:
+        """For each break, the tests that reach it and pass without it."""
+        outcomes: list[Outcome] = []
+        while len(outcomes) < len(self.items):
+            outcomes += self._run(range(len(outcomes), len(self.items)))
+            if len(outcomes) < len(self.items):
+                outcomes.append(Outcome(False, 0, set()))  # This one ended its process.
+        reaching = defaultdict(list)
+        for number, (passed, seconds, reached) in enumerate(outcomes):
+            self.seconds[number] = seconds
+            if not passed:
+                print(f"fails with nothing broken: {self.items[number].nodeid}", flush=True)
+            for broken in reached if passed else ():
+                reaching[broken].append(number)
+        return reaching
+
+    def _is_noticed(self, broken: Break, tests: list[int]) -> bool:
         while (failed := self._first_failure(tuple(tests), broken)) is not None:
             # It counts only if the same tests, in the same order, pass with nothing broken.
             flawed = self._first_failure(tuple(tests[: failed + 1]), None)
@@ -192,13 +208,13 @@ class Hunt:
         return False
 
     @functools.cache  # noqa: B019
-    def _first_failure(self, tests: tuple[int, ...], broken: tuple[str, str] | None) -> int | None:
+    def _first_failure(self, tests: tuple[int, ...], broken: Break | None) -> int | None:
         """Its position among these tests. A test that ends the process, or hangs, has failed."""
-        passes = sum(passed for passed, _, _ in self._run(tests, broken, stop=True))
+        passes = len([outcome for outcome in self._run(tests, broken, stop=True) if outcome.passed])
         return passes if passes < len(tests) else None
 
-    def _run(self, tests: Any, broken: Any = None, stop: bool = False) -> Iterator[tuple[bool, float, set[Any]]]:
-        """For each test, in a child: whether it passed, how long it took, and the breaks that it reached."""
+    def _run(self, tests: Sequence[int], broken: Break | None = None, stop: bool = False) -> Iterator[Outcome]:
+        """In a child. With `stop`, it ends at the first failure."""
         reader, writer = multiprocessing.Pipe(duplex=False)
         if not (child := os.fork()):
             try:
@@ -206,7 +222,7 @@ class Hunt:
                 for number, following in zip(tests, [*(self.items[i] for i in tests[1:]), None]):
                     outcome = self._outcome(number, following)
                     writer.send(outcome)
-                    if stop and not outcome[0]:
+                    if stop and not outcome.passed:
                         break
             finally:
                 os._exit(0)
@@ -217,13 +233,13 @@ class Hunt:
         except EOFError:
             os.waitpid(child, 0)
 
-    def _outcome(self, number: int, following: pytest.Item | None) -> tuple[bool, float, set[Any]]:
+    def _outcome(self, number: int, following: pytest.Item | None) -> Outcome:
         if number in self.seconds:
             faulthandler.dump_traceback_later(PATIENCE * self.seconds[number] + GRACE, exit=True, file=sys.__stderr__)
         self.parts.reached.clear()
         start = time.perf_counter()
         reports = runtestprotocol(self.items[number], log=False, nextitem=following)
-        return not any(report.failed for report in reports), time.perf_counter() - start, self.parts.reached
+        return Outcome(not any(report.failed for report in reports), time.perf_counter() - start, self.parts.reached)
 
 
 def main() -> int:
