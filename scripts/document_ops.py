@@ -1,14 +1,9 @@
-"""Write docs/ops.md from the source of `flexdelegate ops`. With --check, fail if the page is out of date."""
+"""Print docs/ops.md, from the source of `flexdelegate ops`. `generate.py` runs this."""
 
-import sys
 import textwrap
 from collections import defaultdict
-from pathlib import Path
 
-from flexdelegate.models.atomic import atomic_write
 from flexdelegate.tools.op_coverage import TEXT_OPS, coverage
-
-PAGE = Path(__file__).parent.parent / "docs" / "ops.md"
 
 
 def listing(title, ops):
@@ -34,7 +29,7 @@ def page():
     ]
     parts = [
         "# Supported ops",
-        "`python scripts/document_ops.py` writes this page. `flexdelegate ops` prints the same, and "
+        "`python scripts/generate.py` writes this page. `flexdelegate ops` prints the same, and "
         "`flexdelegate ops NAME`\ndescribes one op.",
         "| | Ops | With a kernel | With a lowering rule |\n| --- | ---: | ---: | ---: |\n"
         + "\n".join(f"| {' | '.join(map(str, row))} |" for row in counts),
@@ -44,7 +39,7 @@ def page():
         "## With a kernel",
     ]
     for family, ops in sorted(families.items()):
-        note = ": the ops of GraphDefs, which [sessions](sessions.md) run" * (family == "graph")
+        note = ": the ops of GraphDefs, which [sessions](sessions.md) run" if family == "graph" else ""
         parts += listing(f"### {family}{note}", ops)
     parts.append("## Without a kernel")
     for reason, ops in sorted(reasons.items(), key=lambda item: -len(item[1])):
@@ -52,14 +47,5 @@ def page():
     return "\n\n".join(parts) + "\n"
 
 
-def main():
-    text = page()
-    if "--check" in sys.argv:
-        return int(text != PAGE.read_text(encoding="utf-8"))
-    with atomic_write(PAGE) as file:
-        file.write(text.encode())
-    return 0
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    print(page(), end="")

@@ -28,6 +28,6 @@ def test_links_lead_to_files_and_headings(page):
             assert anchor in [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-def test_the_index_of_kernels_and_rules_is_current():
-    script = "import runpy; runpy.run_path('scripts/index_ops.py', run_name='__main__')"
+def test_the_generated_files_are_current():
+    script = "import runpy; runpy.run_path('scripts/generate.py', run_name='__main__')"
     assert python(script, "--check") == ""

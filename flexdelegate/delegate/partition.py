@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cached_property
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +13,12 @@ from flexdelegate.delegate.slots import NumberSlot, RelaySlot, Slot, StringSlot,
 from flexdelegate.eager.blas import blas_threads
 from flexdelegate.eager.executor import Node, Plan, located
 from flexdelegate.errors import KernelError
-from flexdelegate.kernels.binding import REFUSALS, BoundKernel
+from flexdelegate.kernels.binding import BoundKernel
+from flexdelegate.kernels.folding import fold
+from flexdelegate.kernels.shape_rules import BROADCAST, SAME
 from flexdelegate.kernels.values import Array, Shape, Value
+from flexdelegate.ops.dims import Dims
+from flexdelegate.ops.operands import Operand, known
 from flexdelegate.protos.dtypes import DType
 from flexdelegate.runtime import abi
 from flexdelegate.runtime.context import Context
@@ -20,9 +26,9 @@ from flexdelegate.runtime.context import Context
 if TYPE_CHECKING:
     from flexdelegate.delegate.binding import Binding
 
-# Shapes that are foreseen by a trial run cost that run. A stream of ever new shapes gets dynamic outputs instead.
-_MAX_TRIALS = 16
-_SHAPE_READERS = ("Shape", "ShapeN", "Size", "Rank")
+# Foreseeing shapes takes time. A stream of ever new shapes gets dynamic outputs instead, unless the rules are trivial.
+_MAX_FORESEEN = 16
+_MAX_SHAPE_BYTES = 128
 
 
 class BoundNode(NamedTuple):
@@ -57,7 +63,8 @@ class Partition:
         steps = [Node(n.label, _owning(n.kernel.run) if n.kernel.keeps_inputs else n.kernel.run, *n[2:]) for n in nodes]
         self.plan = Plan([slot.index for slot in self.inputs], steps, outputs, self.constants)
         self._is_dynamic = not all(type(slot) is NumberSlot for slot in self.outputs)
-        self._needs_trials = any(n.kernel.shape_rule and n.kernel.shape_rule.how == "trial" for n in nodes)
+        self._is_elementwise = all(node.kernel.facts.shape in (SAME, BROADCAST, None) for node in nodes)
+        self._uses_blas = any(node.kernel.facts.uses_blas for node in nodes)
         self._shapes: dict[tuple[object, ...], list[Shape] | None] = {}
         self._tensors = context.struct.tensors
         self._threads = 0
@@ -77,10 +84,11 @@ class Partition:
                 self.context.resize(slot.tensor, shape)
 
     def _refresh(self) -> None:
-        self._tensors = self.context.struct.tensors
-        for slot in (*self.inputs, *self.outputs):
-            slot.refresh()
-        if any(node.kernel.may_use_blas for node in self.nodes):
+        if (tensors := self.context.struct.tensors) != self._tensors:
+            self._tensors = tensors
+            for slot in (*self.inputs, *self.outputs):
+                slot.refresh()
+        if self._uses_blas:
             asked = self.binding.data.eager_context.options.intra_op_threads
             self._threads = asked or max(self.context.struct.recommended_num_threads, 0)
 
@@ -107,37 +115,48 @@ class Partition:
         key = (*shapes.values(), *(value.tobytes() for value in early.values()))
         if key in self._shapes:
             return self._shapes[key]
-        if len(self._shapes) >= _MAX_TRIALS and self._needs_trials:
+        if len(self._shapes) >= _MAX_FORESEEN and not self._is_elementwise:
             return None
         with blas_threads(self._threads):
-            found = self._infer(
-                shapes | {i: value.shape for i, value in self.constants.items()}, self.constants | early
-            )
-        if len(self._shapes) < _MAX_TRIALS:
+            found = self._infer(shapes, early)
+        if len(self._shapes) < _MAX_FORESEEN:
             self._shapes[key] = found
         return found
 
-    def _infer(self, shapes: dict[int, Shape], values: dict[int, Array]) -> list[Shape] | None:
+    @cached_property
+    def _dtypes(self) -> dict[int, DType]:
+        indices = {index for node in self.nodes for index in (*node.inputs, *node.outputs)}
+        return {index: abi.DTYPES.get(self.context.tensor(index).type, DType.INVALID) for index in indices}
+
+    def _infer(self, shapes: dict[int, Shape], early: dict[int, Array]) -> list[Shape] | None:
+        dtypes = self._dtypes
+        operands = {i: Operand(dtypes[i], value.shape, value) for i, value in self.constants.items()}
+        operands |= {i: Operand(dtypes[i], shape, early.get(i)) for i, shape in shapes.items()}
         for _, kernel, inputs, outputs in self.nodes:
-            if not all(index in shapes for index in inputs):
-                continue
-            dtypes = [abi.DTYPES.get(self.context.tensor(index).type, DType.INVALID) for index in inputs]
-            known = [values.get(index) for index in inputs]
-            found = kernel.output_shapes([shapes[index] for index in inputs], dtypes, known, len(outputs))
-            if found is None:
-                continue
-            shapes.update(zip(outputs, found))
-            if kernel.op in _SHAPE_READERS:
-                known = [np.broadcast_to(False, shapes[index]) for index in inputs]
-            is_shape_arithmetic = all(len(shape) < 2 and sum(shape) <= 16 for shape in found)
-            if is_shape_arithmetic and not kernel.is_stateful and all(value is not None for value in known):
-                try:
-                    with np.errstate(all="ignore"):
-                        values.update(zip(outputs, kernel.run(*known)))
-                except REFUSALS:  # The fault is reported if the node really runs on these values.
-                    return None
-        wanted = [slot.index for slot in self.outputs]
-        return [shapes[index] for index in wanted] if all(index in shapes for index in wanted) else None
+            given, kinds = [operands[index] for index in inputs], [dtypes[index] for index in outputs]
+            found = kernel.output_shapes(given, kinds)
+            values = _shape_arithmetic(kernel, given, kinds, found)
+            for index, shape, value in zip_longest(outputs, found, values or ()):
+                operands[index] = Operand(dtypes[index], shape, value)
+        wanted: list[Any] = [operands[slot.index].known_shape for slot in self.outputs]
+        return None if any(shape is None or None in shape for shape in wanted) else wanted
+
+
+def _shape_arithmetic(
+    kernel: BoundKernel, inputs: list[Operand], dtypes: list[DType], shapes: list[Dims | None]
+) -> list[Array] | None:
+    """The values of short vectors that are known already, since the shapes of later outputs may depend on them."""
+    values = []
+    for x in inputs:
+        if x.value is not None:
+            values.append(x.value)
+        elif kernel.facts.reads_only_shapes and x.known_shape is not None and None not in x.known_shape:
+            values.append(np.broadcast_to(False, known(x.shape)))
+        else:
+            return None
+    if not all(shape is not None and len(shape) < 2 and None not in shape for shape in shapes):
+        return None
+    return fold(kernel, values, dtypes, lambda size: size <= _MAX_SHAPE_BYTES * len(dtypes))
 
 
 def _owning(run: Callable[..., list[Value]]) -> Callable[..., list[Value]]:

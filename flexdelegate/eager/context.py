@@ -84,6 +84,8 @@ class EagerContext:
             if definition:
                 attrs = definition.complete(attrs, [[dtype_of(value) for value in group] for group in groups])
             kernel, flat = BoundKernel(op, attrs, self), [value for group in groups for value in group]
+            if not definition:
+                kernel.check_counts(len(flat))
             if kernel.keeps_inputs:  # The caller may change its arrays afterwards.
                 flat = [value.copy() if isinstance(value, np.ndarray) else value for value in flat]
             with np.errstate(all="ignore"):

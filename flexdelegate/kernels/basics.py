@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import SAME, given
+from flexdelegate.kernels.shape_rules import SAME
 from flexdelegate.kernels.values import Array, Value
+from flexdelegate.ops.effects import Effect
 
 
-@kernel("Const", shape=given(), ignores=("dtype",))
+@kernel("Const", shape=lambda *, value: value.shape, ignores=("dtype",))
 def const(*, value: Array) -> Array:
     return value
 
 
-@kernel("Identity", "StopGradient", "Snapshot", "DebugGradientIdentity", "DeepCopy", shape=SAME)
+@kernel("Identity", "StopGradient", "Snapshot", "DebugGradientIdentity", shape=SAME)
+@kernel("DeepCopy", shape=SAME, effects=Effect.MARKED)
 @kernel("PreventGradient", shape=SAME, ignores=("message",))
 @kernel("PlaceholderWithDefault", shape=SAME, ignores=("shape",))
 def identity(x: Value) -> Value:
     return x
 
 
-@kernel("IdentityN", shape=given())
+@kernel("IdentityN", shape=lambda *inputs: [x.shape for x in inputs])
 def identity_n(values: list[Value]) -> list[Value]:
     return values
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
+import math
+import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,10 @@ from flexdelegate import bugs, limits
 from flexdelegate.errors import Error, InvalidArgumentError, MissingKernelError, UnimplementedError
 from flexdelegate.kernels import registry
 from flexdelegate.kernels.context import KernelContext
-from flexdelegate.kernels.values import Array, Shape, Value, as_value, zeros
+from flexdelegate.kernels.shape_rules import SymbolicRule, Trial
+from flexdelegate.kernels.values import Value, as_value, zeros
+from flexdelegate.ops.dims import Dims
+from flexdelegate.ops.operands import Operand, Unknown, known, require
 from flexdelegate.protos.dtypes import DType
 from flexdelegate.protos.op_defs import OpDef, op_def
 
@@ -24,12 +28,9 @@ REFUSALS = (Error, ValueError, IndexError, MemoryError)
 _HINTS = frozenset(
     {"use_locking", "use_cudnn_on_gpu", "use_inter_op_parallelism", "grad_a", "grad_b", "grad_x", "grad_y"}
 )
-# Where matrix products are, whose threads must be bounded. Doing so costs microseconds, which others are spared.
-_BLAS_MODULES = tuple(
-    f"flexdelegate.kernels.{name}"
-    for name in """audio. image.crop image.resize math.decompositions math.einsum math.matmul math.solvers
-    nn.convolution nn.fused nn.normalization quantization. sparse.arithmetic""".split()
-)
+# How TensorFlow's definitions name the length of a list.
+_LENGTH_NAME = r"[A-Z].*|n|num.*"
+_MAX_TRIAL_ELEMENTS = 1 << 24
 
 
 class Convention:
@@ -46,12 +47,14 @@ class Convention:
         self.op = op
         self.definition = definition = op_def(op)
         self.attrs = {**definition.defaults, **attrs} if definition else dict(attrs)
-        self._positional, wanted = _parameters(function)
+        self._positional, wanted = registry.parameters(function)
         offered = {**self.attrs, **extras}
         if missing := [name for name, required in wanted.items() if required and name not in offered]:
             raise InvalidArgumentError(f"attribute {missing[0]} is missing")
         if definition:
             _refuse_unread_attrs(definition, attrs, {*wanted, *ignores})
+        else:
+            self._lengths = _possible_lengths(attrs, {*wanted, *ignores})
         self.keywords = {name: offered[name] for name in wanted if name in offered}
         self._spans = _spans(definition, self.attrs) if definition else None
 
@@ -61,6 +64,9 @@ class Convention:
 
     def check_counts(self, inputs: int, outputs: int | None = None) -> None:
         if self.definition is None:
+            for name, length in self._lengths.items():
+                if not 0 <= length <= max(inputs, outputs or 0):
+                    raise _undeclared(name, length)
             return
         for what, args, got in (
             ("inputs", self.definition.inputs, inputs),
@@ -78,12 +84,14 @@ class BoundKernel(Convention):
         if found is None:
             raise MissingKernelError.listing({op: ""})
         super().__init__(op, found.function, attrs, {"context": context, "state": {}}, found.ignores)
-        self.shape_rule = found.shape
-        has_state = "context" in self.keywords or "state" in self.keywords
-        self.is_stateful = has_state or not self.definition or self.definition.is_stateful
-        self.keeps_inputs = self.is_stateful or found.keeps_inputs or not found.is_ours or self._returns_handles()
-        self.may_use_blas = not found.is_ours or _multiplies_matrices(found.function)
+        self.facts = found
+        self.keeps_inputs = found.keeps_inputs or found.effects.may_store_inputs or self._returns_handles()
         self.run = self._flat(partial(found.function, **self.keywords) if self.keywords else found.function)
+
+    @property
+    def is_stateful(self) -> bool:
+        """Whether it must keep its place among the other such nodes of a graph."""
+        return self.facts.effects.must_run
 
     def _returns_handles(self) -> bool:
         assert self.definition
@@ -105,40 +113,59 @@ class BoundKernel(Convention):
             return lambda *inputs: [as_value(function(*inputs))]
         return lambda *inputs: _flatten(function(*inputs))
 
-    def shape_inputs(self, count: int) -> list[int]:
-        """The positions of the inputs whose values decide the output shapes."""
-        spans = self._spans or range(count)
-        names = self.shape_rule.values if self.shape_rule else ()
-        wanted = [span for name, span in zip(self._positional, spans) if name in names]
-        return [i for span in wanted for i in (range(count)[span] if isinstance(span, slice) else [span])]
-
-    def output_shapes(
-        self, shapes: Sequence[Shape], dtypes: Sequence[DType], values: Sequence[Array | None], count: int
-    ) -> list[Shape] | None:
-        """The shapes of the `count` outputs, if the input shapes and the known input values settle them."""
-        rule = self.shape_rule
-        if rule is None or DType.VARIANT in dtypes or DType.RESOURCE in dtypes:
-            return None
+    def output_shapes(self, inputs: Sequence[Operand], dtypes: Sequence[DType]) -> list[Dims | None]:
+        """What is known, before the op runs, of the shapes of its outputs, which have these dtypes."""
         try:
-            if rule.how != "trial":
-                return [rule.apply(shapes)] * count
-            if any(values[i] is None for i in self.shape_inputs(len(shapes))):
-                return None
-            trial = [
-                zeros(limits.checked_shape(shape, dtype.dtype.itemsize), dtype) if value is None else value
-                for shape, dtype, value in zip(shapes, dtypes, values)
-            ]
-            with np.errstate(all="ignore"):
-                return [output.shape for output in self.run(*trial)]
-        except REFUSALS:  # Zeros may be invalid where real inputs are not. A true fault shows when the op runs.
-            return None
+            if self._shape_rule:
+                found = self._shape_rule(*inputs)
+                shapes = found if isinstance(found, list) else [found] * len(dtypes)
+                require(len(shapes) == len(dtypes))  # A node's attributes may disagree about its outputs.
+                return [*map(_if_possible, shapes, dtypes)]
+        except (Unknown, Error):
+            pass
         except Exception as error:
-            bugs.report(f"the shape rule of {self.op}", error)
-            return None
+            self.report(f"the shape rule of {self.op}", error)
+        return [None] * len(dtypes)
+
+    @cached_property
+    def _shape_rule(self) -> SymbolicRule | None:
+        """The kernel's rule, as a function of the operands alone."""
+        rule = self.facts.shape
+        if isinstance(rule, Trial):
+            return partial(self._tried, rule)
+        if rule is None or not (wanted := registry.parameters(rule)[1]):
+            return rule
+        return partial(rule, **{name: self.attrs[name] for name in wanted if name in self.attrs})
+
+    def _tried(self, trial: Trial, *inputs: Operand) -> list[Dims]:
+        require("context" not in self.keywords and "state" not in self.keywords)
+        for name, group in zip(self._positional, self.grouped(list(inputs))):
+            if name in trial.values:
+                require(all(x.value is not None for x in (group if isinstance(group, list) else [group])))
+        shapes = [known(x.shape) for x in inputs]
+        require(sum(math.prod(shape) for x, shape in zip(inputs, shapes) if x.value is None) <= _MAX_TRIAL_ELEMENTS)
+        try:
+            values = [zeros(tuple(shape), x.dtype) if x.value is None else x.value for x, shape in zip(inputs, shapes)]
+            with np.errstate(all="ignore"):
+                return [output.shape for output in self.run(*values)]
+        except REFUSALS:  # Zeros may be invalid where real inputs are not. A true fault shows when the op runs.
+            raise Unknown from None
+
+    def report(self, place: str, error: Exception) -> None:
+        """For an error ahead of the run that is no refusal. If the kernel is a user's, the bug is not ours."""
+        if self.facts.is_ours:
+            bugs.report(place, error)
 
 
-def _multiplies_matrices(function: Callable[..., Any]) -> bool:
-    return getattr(function, "func", function).__module__.startswith(_BLAS_MODULES)
+def _if_possible(shape: Dims, dtype: DType) -> Dims | None:
+    """An invalid or huge output is left for the kernel to refuse. The runtime would set memory aside for it."""
+    size = dtype.dtype.itemsize
+    for dim in shape:
+        if type(dim) is int:
+            if not 0 <= dim < 1 << 31:
+                return None
+            size *= dim
+    return shape if size <= limits.MAX_TENSOR_BYTES else None
 
 
 def _flatten(result: Any) -> list[Value]:
@@ -151,17 +178,6 @@ def _flatten(result: Any) -> list[Value]:
         else:
             flat += _flatten(item)
     return flat
-
-
-@cache
-def _parameters(function: Callable[..., Any]) -> tuple[list[str], dict[str, bool]]:
-    """The positional parameters, and for each keyword-only one whether it is required."""
-    parameters = inspect.signature(function).parameters.values()
-    fixed = getattr(function, "keywords", {})
-    return (
-        [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)],
-        {p.name: p.default is p.empty for p in parameters if p.kind is p.KEYWORD_ONLY and p.name not in fixed},
-    )
 
 
 def _spans(definition: OpDef, attrs: Mapping[str, Any]) -> list[int | slice]:
@@ -180,3 +196,30 @@ def _refuse_unread_attrs(definition: OpDef, attrs: Mapping[str, Any], read: set[
         unread = name in definition.kinds and name not in read and name not in implied and name not in _HINTS
         if unread and (name not in definition.defaults or not np.array_equal(value, definition.defaults[name])):
             raise UnimplementedError(f"attribute {name}={value!r} is not supported")
+
+
+def _possible_lengths(attrs: Mapping[str, Any], read: set[str]) -> dict[str, int]:
+    """Of the unread attributes of an op with no definition, those that may count its inputs or outputs.
+
+    Types pass too, since the node's tensors imply them. Any other is refused, as no default is known for it.
+    """
+    lengths = {}
+    for name, value in attrs.items():
+        if name in read or name in _HINTS or name.startswith("_") or _holds_types(name, value):
+            continue
+        if type(value) is not int or not re.fullmatch(_LENGTH_NAME, name):
+            raise _undeclared(name, value)
+        lengths[name] = value
+    return lengths
+
+
+def _holds_types(name: str, value: Any) -> bool:
+    if isinstance(value, list):  # An empty one does not say what it is a list of.
+        return all(_holds_types(name, item) for item in value) if value else name.startswith("T") or "type" in name
+    return isinstance(value, DType | np.dtype | type)
+
+
+def _undeclared(name: str, value: Any) -> UnimplementedError:
+    return UnimplementedError(
+        f"attribute {name}={value!r} would be ignored: declare it as a keyword-only parameter, or name it in ignores="
+    )

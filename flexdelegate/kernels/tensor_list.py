@@ -11,9 +11,13 @@ import numpy as np
 from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.registry import kernel
+from flexdelegate.kernels.shape_rules import SCALAR
 from flexdelegate.kernels.state import elements
 from flexdelegate.kernels.state.elements import merged, stacked
 from flexdelegate.kernels.values import Array, Value, Variant, as_value, require_rank, scalar, strings, zeros
+from flexdelegate.ops.dims import Dims
+from flexdelegate.ops.operands import Operand, known, require
+from flexdelegate.ops.shapes import from_partial
 from flexdelegate.protos.convert import PartialShape
 from flexdelegate.protos.dtypes import DType
 
@@ -153,24 +157,24 @@ def _count(value: Array, name: str) -> int:
     return count
 
 
-@kernel("EmptyTensorList")
+@kernel("EmptyTensorList", shape=SCALAR)
 def empty(element_shape: Array, max_num_elements: Array, *, element_dtype: DType) -> TensorList:
     return TensorList(element_dtype, partial_shape(element_shape), (), scalar(max_num_elements, "max_num_elements"))
 
 
-@kernel("TensorListReserve")
+@kernel("TensorListReserve", shape=SCALAR)
 def reserve(element_shape: Array, num_elements: Array, *, element_dtype: DType) -> TensorList:
     return TensorList(element_dtype, partial_shape(element_shape)).grown(_count(num_elements, "num_elements"))
 
 
-@kernel("TensorListFromTensor")
+@kernel("TensorListFromTensor", shape=SCALAR)
 def from_tensor(tensor: Array, element_shape: Array, *, element_dtype: DType) -> TensorList:
     rows, shape = _rows(tensor), partial_shape(element_shape)
     merged(shape, tensor.shape[1:])
     return TensorList(element_dtype, shape, rows)
 
 
-@kernel("TensorListLength")
+@kernel("TensorListLength", shape=SCALAR)
 def length(source: Value) -> np.int32:
     return np.int32(_as_list(source).length)
 
@@ -181,7 +185,7 @@ def declared_shape(source: Value, *, shape_type: DType) -> Array:
     return np.array(-1 if shape is None else shape, shape_type)
 
 
-@kernel("TensorListSetItem")
+@kernel("TensorListSetItem", shape=SCALAR)
 def set_item(
     source: Value, index: Array, item: Value, *, element_dtype: DType, resize_if_index_out_of_bounds: bool
 ) -> TensorList:
@@ -192,7 +196,12 @@ def set_item(
     return source.with_item(position, item)
 
 
-@kernel("TensorListGetItem")
+def _item_shape(*inputs: Operand) -> Dims:
+    """The last input is `element_shape`. Only its rank is relied on, as an element that is set is not held to it."""
+    return (None,) * known(inputs[-1].of_rank(1))[0]
+
+
+@kernel("TensorListGetItem", shape=_item_shape)
 def get_item(source: Value, index: Array, element_shape: Array, *, element_dtype: DType) -> Value:
     source = _as_list(source, element_dtype)
     if (item := source.get(scalar(index, "index"))) is not None:
@@ -201,7 +210,7 @@ def get_item(source: Value, index: Array, element_shape: Array, *, element_dtype
     return _blank(_refined(shape, source.items()) if shape is None or -1 in shape else shape, element_dtype)
 
 
-@kernel("TensorListPushBack")
+@kernel("TensorListPushBack", shape=SCALAR)
 def push_back(source: Value, item: Value, *, element_dtype: DType) -> TensorList:
     source = _as_list(source, element_dtype)
     if 0 <= source.max_length <= source.length:
@@ -210,7 +219,7 @@ def push_back(source: Value, item: Value, *, element_dtype: DType) -> TensorList
     return source.with_item(source.length, item)
 
 
-@kernel("TensorListPopBack")
+@kernel("TensorListPopBack", shape=lambda source, element_shape: [(), _item_shape(element_shape)])
 def pop_back(source: Value, element_shape: Array, *, element_dtype: DType) -> tuple[TensorList, Value]:
     source = _as_list(source, element_dtype)
     if not source.length:
@@ -222,7 +231,12 @@ def pop_back(source: Value, element_shape: Array, *, element_dtype: DType) -> tu
     return rest, item
 
 
-@kernel("TensorListStack")
+def _stack_shape(source: Operand, element_shape: Operand, *, num_elements: int) -> Dims:
+    require(element_shape.rank == 1)
+    return from_partial((num_elements, *element_shape.elements()))
+
+
+@kernel("TensorListStack", shape=_stack_shape)
 def stack(source: Value, element_shape: Array, *, element_dtype: DType, num_elements: int) -> Array:
     source = _as_list(source, element_dtype)
     if num_elements not in (-1, source.length):

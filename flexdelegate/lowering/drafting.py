@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import math
+from functools import partial
 from typing import Any
 
 from flexdelegate import bugs
 from flexdelegate.errors import Error
 from flexdelegate.kernels import registry as kernels
 from flexdelegate.kernels.binding import BoundKernel, Convention
-from flexdelegate.lowering import folding, registry
+from flexdelegate.kernels.folding import fold
+from flexdelegate.lowering import registry
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.effects import has_own_state, is_pure
 from flexdelegate.lowering.emitter import Facts, is_quantized
@@ -17,14 +18,13 @@ from flexdelegate.lowering.target import Declined
 from flexdelegate.lowering.tracer import Scope, Tracer, with_origins
 from flexdelegate.lowering.virtual import StartOver, Virtual, origins_of
 from flexdelegate.models import flex_ops
-from flexdelegate.ops.dims import broadcast, is_known
+from flexdelegate.ops.dims import Dims, firmest
+from flexdelegate.ops.operands import Operand
 from flexdelegate.protos.convert import Function
 from flexdelegate.protos.dtypes import DType
 from subgraphs import Model, Operator, Subgraph, Tensor
 
 _HANDLES = ("variant", "resource")
-_KEEP_CHANNELS = ("CropAndResize", "ResizeArea", "ResizeBicubic", "ResizeBilinear", "ResizeNearestNeighbor")
-_MAX_TRIAL_ELEMENTS = 1 << 24
 
 
 class Drafter(Tracer):
@@ -58,29 +58,14 @@ class Drafter(Tracer):
         self.reasons.setdefault((results and results[0].producer) or b.graph.ops[-1], (op, reason))
         return results
 
-    def _kernel(self, op: Operator, node: flex_ops.FlexNode, inputs: list[Any]) -> BoundKernel | None:
-        """The op's kernel, if it is harmless to run now."""
-        tensors = [*inputs, *op.outputs]
-        if any(isinstance(x, Virtual) or x.dtype in _HANDLES for x in tensors) or not is_pure(op):
-            return None
-        try:
-            kernel = BoundKernel(node.op, node.attrs, None)
-            kernel.check_counts(len(inputs), len(op.outputs))
-        except Error:
-            return None
-        return None if kernel.is_stateful else kernel
-
     def _folded(self, b: Builder, op: Operator, node: flex_ops.FlexNode, inputs: list[Any]) -> list[Tensor] | None:
         values: list[Any] = [b.value(x) if type(x) is Tensor else None for x in inputs]
-        if any(value is None for value in values) or not (kernel := self._kernel(op, node, inputs)):
+        if any(value is None for value in values) or not kernels.effects_of(node.op).is_foldable:
             return None
-        if not b.worth_folding(inputs, sum(math.prod(filter(is_known, x.shape or ())) for x in op.outputs)):
+        if not (kernel := _kernel(op, node)):
             return None
-        results = folding.attempt(kernel.run, values)
-        if results is None or not b.worth_folding(inputs, sum(result.nbytes for result in results)):
-            return None
-        constants = [b.constant(result) for result in results]
-        return constants if [x.dtype for x in constants] == [x.dtype for x in op.outputs] else None
+        results = fold(kernel, values, [*map(_dtype, op.outputs)], partial(b.worth_folding, inputs))
+        return None if results is None else [b.constant(result) for result in results]
 
     def _lowered(self, b: Builder, op: Operator, node: flex_ops.FlexNode, inputs: list[Any]) -> list[Any]:
         if op in self.kept:
@@ -135,23 +120,47 @@ class Drafter(Tracer):
         return with_origins(results, origins_of(inputs) | {op})
 
     def _foreseen(self, b: Builder, op: Operator, node: flex_ops.FlexNode, inputs: list[Tensor]) -> list[Tensor]:
-        """The op's outputs, with the shapes that its kernel's shape rule gives."""
-        settled = b.target.trust_shapes and b.target.trust_stored and all(x.is_static for x in op.outputs)
-        if settled or any(x.shape is None for x in inputs) or not (kernel := self._kernel(op, node, inputs)):
+        """The op's outputs, with what its kernel's shape rule adds to the shapes that the file stores."""
+        trusts_file = b.target.trust_shapes and b.target.trust_stored
+        settled = all(x.dtype in _HANDLES or (trusts_file and x.is_static) for x in op.outputs)
+        if settled or not (kernel := _kernel(op, node)):
             return op.outputs
-        shapes: list[Any] = [x.shape for x in inputs]
-        found = None
-        if kernel.shape_rule and kernel.shape_rule.how != "trial":
-            found = [shapes[0] if kernel.shape_rule.how == "same" else broadcast(*shapes)] * len(op.outputs)
-        elif all(x.is_static for x in inputs) and sum(map(math.prod, shapes)) <= _MAX_TRIAL_ELEMENTS:
-            dtypes = [DType.of(x.dtype) for x in inputs]
-            found = kernel.output_shapes(shapes, dtypes, [b.value(x) for x in inputs], len(op.outputs))
-        elif node.op in _KEEP_CHANNELS and len(op.outputs[0].shape or ()) == len(shapes[0]) == 4:
-            stored: Any = op.outputs[0].shape if b.target.trust_shapes and b.target.trust_stored else (None,) * 4
-            found = [(*(dim if is_known(dim) else None for dim in stored[:3]), shapes[0][3])]
-        if found is None:
-            return op.outputs
-        return [b.tensor(x.dtype, shape, x.quantization) for x, shape in zip(op.outputs, found)]
+        shapes = kernel.output_shapes([_operand(b, x) for x in inputs], [*map(_dtype, op.outputs)])
+        return [_reshaped(b, x, shape, trusts_file) for x, shape in zip(op.outputs, shapes)]
+
+
+def _kernel(op: Operator, node: flex_ops.FlexNode) -> BoundKernel | None:
+    """None if the node is one that the delegate will refuse."""
+    if any(x is None or _dtype(x) is DType.INVALID for x in [*op.inputs, *op.outputs]):
+        return None
+    try:
+        kernel = BoundKernel(node.op, node.attrs, None)
+        kernel.check_counts(len(op.inputs), len(op.outputs))
+    except Error:
+        return None
+    return kernel
+
+
+def _dtype(x: Tensor) -> DType:
+    return DType.__members__.get(x.dtype.upper(), DType.INVALID)
+
+
+def _operand(b: Builder, x: Tensor) -> Operand:
+    try:
+        return Operand(_dtype(x), x.shape, b.value(x), b.elements(x))
+    except Declined:
+        return Operand(_dtype(x), x.shape, b.value(x))
+
+
+def _reshaped(b: Builder, stored: Tensor, shape: Dims | None, trusts_file: bool) -> Tensor:
+    if shape is None or stored.dtype in _HANDLES:
+        return stored
+    same_rank = stored.shape is not None and len(stored.shape) == len(shape)
+    if same_rank and trusts_file:
+        shape = tuple(map(firmest, zip(shape, stored.shape or ())))
+    tensor = b.tensor(stored.dtype, shape, stored.quantization)
+    tensor.name, tensor.placeholder_shape = stored.name, stored.initial_shape if same_rank else None
+    return tensor
 
 
 def _flat(result: Any) -> list[Any]:

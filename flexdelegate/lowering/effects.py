@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 from flexdelegate.kernels import registry
-from flexdelegate.models import flex_ops
-from flexdelegate.protos.op_defs import op_def
+from flexdelegate.ops.effects import Effect
 from subgraphs import Operator
 
 _RANDOM = frozenset(["RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"])
 _READS_STATE = frozenset(["VAR_HANDLE", "READ_VARIABLE", "HASHTABLE_FIND", "HASHTABLE_SIZE"])
-_WRITES_STATE = frozenset(["ASSIGN_VARIABLE", "CALL_ONCE", "HASHTABLE", "HASHTABLE_IMPORT"])
-_IMPURE = _RANDOM | _READS_STATE | _WRITES_STATE
-# TensorFlow marks these stateful to keep them from being folded; they change nothing that a later op can see.
-_ONLY_MARKED_STATEFUL = ("Dataset", "TensorList")
+_WRITES_STATE = frozenset(["ASSIGN_VARIABLE", "HASHTABLE_IMPORT"])
+_SETS_UP_STATE = frozenset(["CALL_ONCE", "HASHTABLE"])
+_IMPURE = _RANDOM | _READS_STATE | _WRITES_STATE | _SETS_UP_STATE
+
+
+def _declared(op: Operator) -> Effect:
+    return registry.effects_of(op.name.removeprefix("Flex"))
 
 
 def has_own_state(op: Operator) -> bool:
     """Whether the node itself remembers something between runs, so that two copies of it would differ from one."""
     if op.is_flex:
-        name = op.name[4:]
-        definition = op_def(name)
-        if registry.is_overridden(name) or not definition:
-            return True
-        return definition.is_stateful and not any(word in name for word in _ONLY_MARKED_STATEFUL)
+        return _declared(op).has_state
     if op.custom_options is not None or op.name in _RANDOM or any(x is not None and x.is_variable for x in op.inputs):
         return True
     return any(has_own_state(inner) for graph in op.callees() for inner in graph.ops)
@@ -30,17 +28,29 @@ def has_own_state(op: Operator) -> bool:
 
 def has_effects(op: Operator) -> bool:
     """Whether the op must run even if nothing reads its results."""
-    if op.name in _WRITES_STATE:
+    if op.is_flex:
+        return _declared(op).must_run
+    if op.name in _WRITES_STATE or op.name in _SETS_UP_STATE:
         return True
     if callees := op.callees():
         return any(has_effects(inner) for graph in callees for inner in graph.ops)
-    if op.is_flex and op.name.endswith(("ReduceDataset", "FromDataset", "Call")):
-        return True
     return has_own_state(op)
 
 
 def is_pure(op: Operator) -> bool:
     """Whether the same inputs give the same results, at any time and with no other effect."""
-    if op.name in _IMPURE or has_effects(op) or (op.is_flex and flex_ops.node_of(op).functions()):
+    if op.name in _IMPURE or has_effects(op):
         return False
     return all(is_pure(inner) for graph in op.callees() for inner in graph.ops)
+
+
+def changes_later_calls(op: Operator) -> bool:
+    """Whether a later call can tell that the op itself has run. The subgraphs that it calls answer for themselves."""
+    if op.is_flex:
+        return _declared(op).changes_later_calls
+    return op.name in _WRITES_STATE or (not op.callees() and has_own_state(op))
+
+
+def draws(op: Operator) -> bool:
+    """Whether the op's results may differ from one interpreter to the next."""
+    return bool(_declared(op) & (Effect.RANDOM | Effect.UNDECLARED)) if op.is_flex else op.name in _RANDOM

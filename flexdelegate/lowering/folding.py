@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from flexdelegate import bugs
 from flexdelegate.errors import Error
-from flexdelegate.kernels.binding import REFUSALS, BoundKernel
+from flexdelegate.kernels import folding as constants
+from flexdelegate.kernels.binding import BoundKernel
 from flexdelegate.kernels.values import Array
 from flexdelegate.protos.dtypes import DType
 from flexdelegate.protos.op_defs import op_def
@@ -58,18 +57,7 @@ def fold(name: str, inputs: list[Array], options: dict[str, Any], dtypes: list[s
     except Error:
         return None
     axis = [np.array(options.get("axis", 0), np.int32)] if name in ("CONCATENATION", "GATHER") else []
-    return attempt(kernel.run, [*inputs, *axis])
-
-
-def attempt(run: Callable[..., list[Array]], inputs: list[Array]) -> list[Array] | None:
-    try:
-        with np.errstate(all="ignore"):
-            return run(*inputs)
-    except REFUSALS:
-        return None
-    except Exception as error:
-        bugs.report("folding a constant", error)
-        return None
+    return constants.fold(kernel, [*inputs, *axis])
 
 
 @cache

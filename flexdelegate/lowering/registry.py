@@ -46,7 +46,7 @@ def rule(*ops: str, ignores: tuple[str, ...] = (), takes: tuple[type, ...] = ())
 
 @cache
 def _index() -> dict[str, list[str]]:
-    """The modules with rules for each op, as `scripts/index_ops.py` wrote them."""
+    """The modules with rules for each op, as `scripts/generate.py` wrote them."""
     with open(os.path.join(os.path.dirname(__file__), "rules", "index.tsv"), encoding="ascii") as file:
         return {op: modules for op, *modules in map(str.split, file)}
 

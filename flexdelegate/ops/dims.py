@@ -68,6 +68,11 @@ def product(dims: Sequence[Dim]) -> Dim:
     return known if not rest or known == 0 else rest[0] if known == 1 and len(rest) == 1 else None
 
 
+def total(dims: Sequence[Dim]) -> Dim:
+    known, rest = sum(filter(is_known, dims)), [dim for dim in dims if not is_known(dim)]
+    return known if not rest else rest[0] if known == 0 and len(rest) == 1 else None
+
+
 def quotient(dims: Sequence[Dim], by: Sequence[Dim]) -> Dim:
     """The size that -1 stands for when `dims` are reshaped to `by` and -1."""
     rest = [dim for dim in dims if not is_known(dim)]

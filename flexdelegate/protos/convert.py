@@ -42,6 +42,12 @@ def value_field(dtype: DType) -> str:
     return _VALUE_FIELDS.get(dtype, "int_val")
 
 
+def fits(shape: tuple[int, ...], partial: PartialShape) -> bool:
+    if partial is None or shape == partial:
+        return True
+    return len(shape) == len(partial) and all(wanted in (-1, size) for size, wanted in zip(shape, partial))
+
+
 def shape_from_proto(proto: protos.TensorShapeProto) -> PartialShape:
     return None if proto.unknown_rank else tuple(dim.size for dim in proto.dim)
 

@@ -80,6 +80,9 @@ class DType(IntEnum):
         return _of_numpy(np.dtype(dtype))
 
 
+HANDLES = (DType.VARIANT, DType.RESOURCE)
+
+
 @cache
 def _of_numpy(dtype: np.dtype[Any]) -> DType:
     name = "STRING" if dtype.kind in "OSU" else dtype.name.upper()

@@ -8,10 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from flexdelegate import EagerContext, Error
-from flexdelegate.kernels.binding import BoundKernel
-from flexdelegate.kernels.values import Opaque, dtype_of
-from flexdelegate.protos.op_defs import op_def
+from flexdelegate.kernels.values import Opaque
 from tests.oracle.cases import Ref, from_json
+from tests.oracle.shapes import Step
 
 RECORDED = Path(__file__).parent.parent / "recorded"
 TOLERANCE = {
@@ -85,12 +84,7 @@ def run_on_kernels(case):
 
     def run_op(op, inputs, attrs):
         outputs = context.execute(op, *inputs, **attrs)
-        groups = [value if isinstance(value, list) else [value] for value in inputs]
-        flat = [value for group in groups for value in group]
-        kernel = BoundKernel(op, op_def(op).complete(attrs, [[*map(dtype_of, group)] for group in groups]), context)
-        known = [value if i in kernel.shape_inputs(len(flat)) else None for i, value in enumerate(flat)]
-        foretold = kernel.output_shapes([v.shape for v in flat], [*map(dtype_of, flat)], known, len(outputs))
-        assert foretold in (None, [output.shape for output in outputs]), f"{op}'s shape rule gives {foretold}"
+        Step.of(op, inputs, attrs, outputs).check()
         return outputs
 
     return case.execute(run_op)

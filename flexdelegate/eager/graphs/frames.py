@@ -53,8 +53,11 @@ def nesting_depths(graph: Graph, names: list[str]) -> dict[str, int]:
         sources = [*[source for source, _ in data], *control]
         # A loop's own Switch and Merge nodes neither start nor end a branch.
         is_branch = not any(graph.nodes[source].op in ("LoopCond", *NEXT_ITERATIONS) for source, _ in data)
-        opens, closes = op in _ENTERS or (op in _SWITCHES and is_branch), op in _EXITS or (op in _MERGES and is_branch)
-        depths[name] = max((depths.get(source, 0) for source in sources), default=0) + opens - closes
+        depths[name] = max((depths.get(source, 0) for source in sources), default=0)
+        if op in _ENTERS or (op in _SWITCHES and is_branch):
+            depths[name] += 1
+        elif op in _EXITS or (op in _MERGES and is_branch):
+            depths[name] -= 1
     return depths
 
 
@@ -116,7 +119,7 @@ def _guarded(tasks: list[Task], ops: Mapping[str, str]) -> list[Task]:
 
 
 def _guard(run: Run, input_count: int, output_count: int, has_token: bool) -> Run:
-    dead = [DEAD] * (output_count + has_token)
+    dead = [DEAD] * (output_count + 1 if has_token else output_count)
 
     def guarded(*inputs: Value) -> list[Value]:
         for value in inputs:

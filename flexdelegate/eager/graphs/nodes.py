@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from flexdelegate import protos
 from flexdelegate.eager.executor import located
 from flexdelegate.errors import Error, InvalidArgumentError, UnimplementedError, UsageError
+from flexdelegate.kernels import registry
 from flexdelegate.protos.convert import attrs_of
 from flexdelegate.protos.dtypes import DType
 from flexdelegate.protos.op_defs import op_def
@@ -225,8 +226,7 @@ class FunctionGraph(Graph):
 def _has_effects(op: str, library: Library) -> bool:
     if function := library(op):
         return function.signature.is_stateful
-    definition = op_def(op)
-    return definition is None or definition.is_stateful
+    return registry.effects_of(op).is_stateful
 
 
 def called_functions(graph: Graph, names: Iterable[str]) -> dict[str, FunctionGraph]:

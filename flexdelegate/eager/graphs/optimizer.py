@@ -6,17 +6,17 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from flexdelegate import limits, protos
 from flexdelegate.eager.graphs.frames import DATAFLOW_OPS
 from flexdelegate.eager.graphs.nodes import CONTROL, Graph, Tensor, called_functions, parse_name
 from flexdelegate.eager.graphs.reading import as_graph_def, declared_shape, index
+from flexdelegate.errors import Error
 from flexdelegate.kernels import registry
 from flexdelegate.kernels.binding import BoundKernel
-from flexdelegate.kernels.values import Array, Opaque
+from flexdelegate.kernels.folding import fold, stored_bytes
+from flexdelegate.kernels.values import Array
+from flexdelegate.ops.effects import Effect
 from flexdelegate.protos.convert import make_node, shape_from_proto, tensor_to_proto
-from flexdelegate.protos.dtypes import DType
 
 # Inputs known to be smaller than this together stay one AddN, which is quicker than a node for each.
 _LARGE_SUM_BYTES = 64 << 10
@@ -66,14 +66,11 @@ def _fold_constants(graph: protos.GraphDef, fetches: list[Tensor]) -> None:
         data, control = nodes.edges(name)
         if not all(tensor in known for tensor in data):
             continue
-        values = _evaluated(nodes, name, [known[tensor] for tensor in data])
+        values = _evaluated(nodes, name, [known[tensor] for tensor in data], min(limits.MAX_FOLDED_BYTES, budget))
         if values is None:
             continue
         if nodes.nodes[name].op != "Const":
-            size = sum(map(_size, values))
-            if size > min(limits.MAX_FOLDED_BYTES, budget):
-                continue
-            budget -= size
+            budget -= stored_bytes(values)
             if len(values) == 1:
                 folded[name] = values[0]
         # A control input may tie a node to a branch or loop, so it stays, and the node's readers stay too.
@@ -86,26 +83,19 @@ def _fold_constants(graph: protos.GraphDef, fetches: list[Tensor]) -> None:
         node.CopyFrom(constant)
 
 
-def _evaluated(nodes: Graph, name: str, inputs: list[Array]) -> list[Array] | None:
+def _evaluated(nodes: Graph, name: str, inputs: list[Array], room: int) -> list[Array] | None:
     """A node's outputs, or None if it has to stay for the run: to act, to draw numbers, or to fail."""
     op = nodes.nodes[name].op
-    if op in _NEVER_FOLDED or "Random" in op or op.startswith("Stateless") or registry.is_overridden(op):
+    # TensorFlow draws other numbers from one seed on other devices.
+    if op in _NEVER_FOLDED or registry.effects_of(op) != Effect.PURE:
         return None
     try:
         kernel = BoundKernel(op, nodes.attrs(name), None)
-        if kernel.is_stateful or not nodes.output_dtypes(name):
-            return None
         kernel.check_counts(len(inputs))
-        with np.errstate(all="ignore"):
-            outputs = kernel.run(*inputs)
-    except Exception:
+        dtypes = nodes.output_dtypes(name)
+    except Error:
         return None
-    is_plain = {DType.VARIANT, DType.RESOURCE}.isdisjoint(nodes.output_dtypes(name) or [])
-    return outputs if is_plain and not any(isinstance(output, Opaque) for output in outputs) else None
-
-
-def _size(value: Array) -> int:
-    return value.nbytes + (sum(map(len, value.flat)) if value.dtype.hasobject else 0)
+    return fold(kernel, inputs, dtypes, lambda size: op == "Const" or size <= room) if dtypes else None
 
 
 def _accumulate_sums(graph: protos.GraphDef) -> None:

@@ -26,6 +26,7 @@ from flexdelegate.kernels.binding import BoundKernel
 from flexdelegate.kernels.context import KernelContext
 from flexdelegate.kernels.graph.dataflow import DEAD, merge, switch
 from flexdelegate.kernels.values import Resource, Value
+from flexdelegate.ops.effects import Effect
 from flexdelegate.protos.dtypes import DType
 from flexdelegate.protos.op_defs import op_def
 
@@ -189,11 +190,10 @@ def kernel_op(op: str) -> str:
 
 
 def _uses_shared_state(op: str) -> bool:
-    """Whether an op can reach a resource or, by its path, a file. A random op's state is its node's alone."""
-    definition = op_def(op)
-    if definition is None or not definition.is_stateful:
-        return op == "ReadFile"
-    return any(arg.dtype in (DType.RESOURCE, DType.STRING, DType.VARIANT) for arg in definition.inputs)
+    """An op that calls the functions of a dataset counts, since its node does not say which they are."""
+    effects, definition = registry.effects_of(kernel_op(op)), op_def(op)
+    takes_datasets = definition is not None and any(arg.dtype == DType.VARIANT for arg in definition.inputs)
+    return effects.shares_state or (takes_datasets and Effect.CALLS in effects)
 
 
 def _stateful(functions: Mapping[str, FunctionGraph]) -> set[str]:
@@ -202,11 +202,9 @@ def _stateful(functions: Mapping[str, FunctionGraph]) -> set[str]:
     waiting = []
     for function, body in functions.items():
         for name, node in body.nodes.items():
-            callees = body.callees(name)
-            for callee in callees:
+            for callee in body.callees(name):
                 callers[callee].add(function)
-            definition = op_def(node.op)
-            if _uses_shared_state(node.op) or (definition and definition.is_stateful and not callees):
+            if _uses_shared_state(node.op) or registry.effects_of(node.op) & (Effect.RANDOM | Effect.REPORTS):
                 waiting.append(function)
     found = set()
     while waiting:

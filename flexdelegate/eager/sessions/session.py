@@ -18,7 +18,7 @@ from flexdelegate.eager.graphs.scheduling import GraphPlan
 from flexdelegate.eager.sessions import pools
 from flexdelegate.errors import StateError, UsageError
 from flexdelegate.kernels.values import Opaque, Value, from_user
-from flexdelegate.protos.convert import PartialShape
+from flexdelegate.protos.convert import PartialShape, fits
 from flexdelegate.protos.dtypes import DType
 
 if TYPE_CHECKING:
@@ -161,14 +161,10 @@ def _fed(feed: _Feed, value: Any, copy: bool) -> Value:
             value = from_user(value) if dtype is None else _converted(value, dtype)
         except (TypeError, ValueError, OverflowError) as error:
             raise UsageError(f"the feed {name!r} must be {dtype or 'a tensor'}: {error}") from None
-    if shape is not None and shape != value.shape and not _fits(value.shape, shape):
+    if shape is not None and shape != value.shape and not fits(value.shape, shape):
         wanted = ", ".join("?" if size < 0 else str(size) for size in shape)
         raise UsageError(f"the feed {name!r} has shape {list(value.shape)}, but the placeholder has shape [{wanted}]")
     return value.copy() if copy else value
-
-
-def _fits(actual: tuple[int, ...], declared: tuple[int, ...]) -> bool:
-    return len(actual) == len(declared) and all(want < 0 or want == size for size, want in zip(actual, declared))
 
 
 def _converted(value: Any, dtype: DType) -> Value:

@@ -10,8 +10,12 @@ from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.array.arguments import int_list, loose_int_list, strict_int
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import SAME, given
+from flexdelegate.kernels.shape_rules import SAME, sized_by
 from flexdelegate.kernels.values import Array, Shape, Value, dtype_of, require_rank, strings, zeros
+from flexdelegate.ops.dims import Dims
+from flexdelegate.ops.effects import Effect
+from flexdelegate.ops.operands import Operand
+from flexdelegate.ops.shapes import axis_of, inserted
 from flexdelegate.protos.dtypes import DType
 
 
@@ -22,14 +26,14 @@ def filled(dims: Shape | list[int], value: Array) -> Array:
     return out
 
 
-@kernel("Fill", shape=given("dims"))
+@kernel("Fill", shape=sized_by(0))
 def fill(dims: Array, value: Array) -> Array:
     if value.shape not in ((), (1,)):
         raise InvalidArgumentError(f"value must be a scalar, but has shape {list(value.shape)}")
     return filled(loose_int_list(dims, "dims"), value.reshape(()))
 
 
-@kernel("Empty", shape=given("shape"), ignores=("init",))
+@kernel("Empty", shape=sized_by(0), ignores=("init",), effects=Effect.MARKED)
 def empty(shape: Array, *, dtype: DType) -> Array:
     return zeros(limits.checked_shape(int_list(shape, "shape"), dtype.dtype.itemsize), dtype.dtype)
 
@@ -48,7 +52,11 @@ def ones_like(x: Array) -> Array:
     return np.ones(x.shape, x.dtype)
 
 
-@kernel("OneHot", shape=given("depth"))
+def _one_hot_shape(indices: Operand, depth: Operand, *_: Operand, axis: int) -> Dims:
+    return inserted(indices.shape, axis_of(axis, indices.rank + 1), depth.element())
+
+
+@kernel("OneHot", shape=_one_hot_shape)
 def one_hot(indices: Array, depth: Array, on_value: Array, off_value: Array, *, axis: int) -> Array:
     require_rank(on_value, 0, "on_value")
     require_rank(off_value, 0, "off_value")

@@ -15,6 +15,8 @@ from flexdelegate.kernels.array.creation import filled
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import SAME, given
 from flexdelegate.kernels.values import Array, Shape, scalar, zeros
+from flexdelegate.ops.dims import Dims, is_known
+from flexdelegate.ops.operands import Operand, require
 
 
 class _Band(NamedTuple):
@@ -104,7 +106,16 @@ def matrix_diag(
     return _copy(out, band.in_matrix, diagonal, band.in_packed + (high - inside[1]) * diagonal.shape[-1], batch)
 
 
-@kernel("MatrixDiagPart", "BatchMatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3", shape=given("k"))
+def _diag_part_shape(x: Operand, k: Operand | None = None, *_: Operand) -> Dims:
+    *batch, rows, cols = x.of_min_rank(2)
+    bounds = [0] if k is None else k.ints()
+    require(len(bounds) in (1, 2))
+    low, high = bounds[0], bounds[-1]
+    longest = min(rows + min(high, 0), cols - max(low, 0)) if is_known(rows) and is_known(cols) else None
+    return (*batch, longest) if low == high else (*batch, high - low + 1, longest)
+
+
+@kernel("MatrixDiagPart", "BatchMatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3", shape=_diag_part_shape)
 def matrix_diag_part(
     x: Array, k: Array | None = None, padding_value: Array | None = None, *, align: str = "LEFT_LEFT"
 ) -> Array:

@@ -10,8 +10,8 @@ from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.array.arguments import check_indices, refuse_indices, require_min_rank, strict_int
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import given
 from flexdelegate.kernels.values import Array, Shape, Value, normalize_axis, zeros
+from flexdelegate.ops.shapes import gathered, gathered_by_coordinates
 
 
 def _take(params: Array, indices: Array, axis: int) -> Value:
@@ -30,13 +30,13 @@ def _take(params: Array, indices: Array, axis: int) -> Value:
         refuse_indices(indices, size)
 
 
-@kernel("Gather", shape=given(), ignores=("validate_indices",))
+@kernel("Gather", shape=gathered, ignores=("validate_indices",))
 def gather(params: Array, indices: Array) -> Value:
     require_min_rank(params, 1, "params")
     return _take(params, indices, 0)
 
 
-@kernel("GatherV2", shape=given("axis"))
+@kernel("GatherV2", shape=gathered)
 def gather_v2(params: Array, indices: Array, axis: Array | int, *, batch_dims: int = 0) -> Value:
     dim = normalize_axis(axis if isinstance(axis, int) else strict_int(axis, "axis"), params.ndim)
     if batch_dims == 0:
@@ -81,7 +81,7 @@ def flat_positions(coordinates: Array, shape: Shape, name: str = "indices") -> A
         raise InvalidArgumentError(f"{name} holds {outside[0].tolist()}, which is outside {list(shape)}") from None
 
 
-@kernel("GatherNd", shape=given())
+@kernel("GatherNd", shape=gathered_by_coordinates)
 def gather_nd(params: Array, indices: Array, *, bad_indices_policy: str = "") -> Array:
     if not (params.ndim and indices.ndim) or indices.shape[-1] > params.ndim:
         raise InvalidArgumentError(f"indices of shape {list(indices.shape)} cannot index shape {list(params.shape)}")

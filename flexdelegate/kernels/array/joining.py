@@ -13,13 +13,14 @@ from flexdelegate.kernels.array.shapes import as_array, ensure_shape
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import given
 from flexdelegate.kernels.values import Array, Shape, Value, normalize_axis, zeros
+from flexdelegate.ops.shapes import concatenated, packed, split_by_sizes, split_evenly, unpacked
 
 
 def _mismatch(values: list[Value], what: str) -> InvalidArgumentError:
     return InvalidArgumentError(f"cannot {what} tensors of shapes {[list(x.shape) for x in values]}")
 
 
-@kernel("ConcatV2", shape=given("axis"))
+@kernel("ConcatV2", shape=concatenated)
 def concat_v2(values: list[Array], axis: Array) -> Array:
     dim = normalize_axis(axis, values[0].ndim)
     try:
@@ -28,7 +29,7 @@ def concat_v2(values: list[Array], axis: Array) -> Array:
         raise _mismatch(values, f"concatenate along axis {dim}") from None
 
 
-@kernel("Concat", shape=given("axis"))
+@kernel("Concat", shape=lambda axis, *parts: concatenated(*parts, axis))
 def concat(axis: Array, values: list[Array]) -> Array:
     return concat_v2(values, axis)
 
@@ -51,7 +52,7 @@ def concat_offset(axis: Array, shapes: list[Array]) -> list[Array]:
     return list(offsets)
 
 
-@kernel("Pack", shape=given())
+@kernel("Pack", shape=packed)
 def pack(values: list[Value], *, axis: int) -> Array:
     shape = values[0].shape
     dim = normalize_axis(axis, len(shape) + 1)
@@ -64,7 +65,7 @@ def pack(values: list[Value], *, axis: int) -> Array:
     return np.concatenate([as_array(x)[index] for x in values], dim)
 
 
-@kernel("Unpack", shape=given())
+@kernel("Unpack", shape=unpacked)
 def unpack(x: Array, *, num: int, axis: int) -> list[Value]:
     dim = normalize_axis(axis, x.ndim)
     if x.shape[dim] != num:
@@ -77,7 +78,7 @@ def _pieces(x: Array, dim: int, sizes: list[int]) -> list[Array]:
     return [x[(*before, slice(start, stop))] for start, stop in pairwise(accumulate(sizes, initial=0))]
 
 
-@kernel("Split", shape=given("axis"))
+@kernel("Split", shape=split_evenly)
 def split(axis: Array, x: Array, *, num_split: int) -> list[Array]:
     dim = normalize_axis(strict_int(axis, "split_dim"), x.ndim)
     if num_split < 1 or x.shape[dim] % num_split:
@@ -85,7 +86,7 @@ def split(axis: Array, x: Array, *, num_split: int) -> list[Array]:
     return _pieces(x, dim, [x.shape[dim] // num_split] * limits.checked_length(num_split))
 
 
-@kernel("SplitV", shape=given("size_splits", "axis"))
+@kernel("SplitV", shape=split_by_sizes)
 def split_v(x: Array, size_splits: Array, axis: Array, *, num_split: int) -> list[Array]:
     dim = normalize_axis(axis, x.ndim)
     sizes = int_list(size_splits, "size_splits", num_split)

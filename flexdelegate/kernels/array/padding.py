@@ -12,6 +12,7 @@ from flexdelegate.kernels.array.creation import filled
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import given
 from flexdelegate.kernels.values import Array, require_rank, zeros
+from flexdelegate.ops.shapes import padded
 
 Margins = list[list[int]]
 
@@ -34,7 +35,7 @@ def _padded(x: Array, margins: Margins, value: Array | None = None) -> Array:
     return out
 
 
-@kernel("Pad", "PadV2", shape=given("paddings"))
+@kernel("Pad", "PadV2", shape=padded)
 def pad(x: Array, paddings: Array, constant_values: Array | None = None) -> Array:
     if constant_values is not None:
         require_rank(constant_values, 0, "constant_values")
@@ -52,7 +53,7 @@ def _mirrored_edges(dim: int, size: int, before: int, after: int, mode: str) -> 
     return [(*leading, slice(skip, skip + before)), (*leading, slice(size - skip - after, size - skip))]
 
 
-@kernel("MirrorPad", shape=given("paddings"))
+@kernel("MirrorPad", shape=padded)
 def mirror_pad(x: Array, paddings: Array, *, mode: str) -> Array:
     margins = _margins(paddings, x.ndim, "paddings")
     for dim in reversed(range(x.ndim)):

@@ -12,9 +12,10 @@ from flexdelegate.kernels.array.arguments import check_indices, int_list, loose_
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import SAME, given
 from flexdelegate.kernels.values import Array, Value, normalize_axis, require_rank
+from flexdelegate.ops.shapes import tiled, transposed
 
 
-@kernel("Transpose", shape=given("perm"))
+@kernel("Transpose", shape=transposed)
 def transpose(x: Array, perm: Array) -> Array:
     axes = int_list(perm, "perm", x.ndim)
     try:
@@ -23,7 +24,7 @@ def transpose(x: Array, perm: Array) -> Array:
         raise InvalidArgumentError(f"perm {axes} is not a permutation of {x.ndim} axes") from None
 
 
-@kernel("ConjugateTranspose", shape=given("perm"))
+@kernel("ConjugateTranspose", shape=transposed)
 def conjugate_transpose(x: Array, perm: Array) -> Array:
     return transpose(np.asarray(x.conj()) if x.dtype.kind == "c" else x, perm)
 
@@ -85,7 +86,7 @@ def roll(x: Array, shift: Array, axis: Array) -> Array:
     return x
 
 
-@kernel("Tile", shape=given("multiples"))
+@kernel("Tile", shape=tiled)
 def tile(x: Array, multiples: Array) -> Array:
     counts = int_list(multiples, "multiples", x.ndim)
     if min(counts, default=0) < 0:

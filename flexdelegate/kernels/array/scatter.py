@@ -12,7 +12,7 @@ from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.array.arguments import check_indices, int_list, require_min_rank
 from flexdelegate.kernels.array.gather import flat_positions, ignores_bad_indices, in_bounds
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import SAME, given
+from flexdelegate.kernels.shape_rules import SAME, sized_by
 from flexdelegate.kernels.values import Array, require_rank, zeros
 
 # From this row length on, one vectorized step for each row beats ufunc.at on the elements.
@@ -83,7 +83,7 @@ def scatter_nd_into(
     _write(target, depth, flat_positions(coordinates, indexed), updates, combine)
 
 
-@kernel("ScatterNd", shape=given("shape"))
+@kernel("ScatterNd", shape=sized_by(2))
 def scatter_nd(indices: Array, updates: Array, shape: Array, *, bad_indices_policy: str) -> Array:
     require_min_rank(indices, 2, "indices")
     out = zeros(limits.checked_shape(int_list(shape, "shape"), updates.itemsize), updates.dtype)

@@ -12,7 +12,7 @@ import numpy as np
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.array.arguments import check_indices, int_list, require_min_rank, strict_int
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import given
+from flexdelegate.kernels.shape_rules import given, shaped
 from flexdelegate.kernels.values import Array, require_rank, widened
 from flexdelegate.protos.dtypes import DType
 
@@ -76,7 +76,7 @@ def top_k(x: Array, *, k: int, sorted: bool, index_type: DType = DType.INT32) ->
     return x.take(flat).reshape(shape), positions.astype(index_type.dtype).reshape(shape)
 
 
-@kernel("TopKV2", shape=given("k"))
+@kernel("TopKV2", shape=lambda x, k: (*x.of_min_rank(1)[:-1], k.element()))
 def top_k_v2(x: Array, k: Array, *, sorted: bool, index_type: DType) -> tuple[Array, Array]:
     return top_k(x, k=strict_int(k, "k"), sorted=sorted, index_type=index_type)
 
@@ -89,7 +89,7 @@ def nth_element(x: Array, n: Array, *, reverse: bool) -> Array:
     return np.partition(widened(x), position)[..., position].astype(x.dtype)
 
 
-@kernel("InTopK", shape=given())
+@kernel("InTopK", shape=shaped(1))
 def in_top_k(predictions: Array, targets: Array, *, k: int) -> Array:
     require_rank(predictions, 2, "predictions")
     count, classes = predictions.shape
@@ -102,7 +102,7 @@ def in_top_k(predictions: Array, targets: Array, *, k: int) -> Array:
     return known & np.isfinite(predictions).all(1) & ((predictions > scores[:, None]).sum(1) < k)
 
 
-@kernel("InTopKV2", shape=given())
+@kernel("InTopKV2", shape=shaped(1))
 def in_top_k_v2(predictions: Array, targets: Array, k: Array) -> Array:
     return in_top_k(predictions, targets, k=strict_int(k, "k"))
 
@@ -126,11 +126,11 @@ def _bound(side: Literal["left", "right"], sorted_inputs: Array, values: Array, 
     return out
 
 
-kernel("LowerBound", shape=given())(partial(_bound, "left"))
-kernel("UpperBound", shape=given())(partial(_bound, "right"))
+kernel("LowerBound", shape=shaped(1))(partial(_bound, "left"))
+kernel("UpperBound", shape=shaped(1))(partial(_bound, "right"))
 
 
-@kernel("Where")
+@kernel("Where", shape=lambda x: (None, x.rank))
 def where(x: Array) -> Array:
     require_min_rank(x, 1, "condition")
     # NumPy is several times faster on a boolean vector than on other types and ranks.

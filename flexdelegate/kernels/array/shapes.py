@@ -10,8 +10,12 @@ from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.array.arguments import int_list, loose_int_list
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import SAME, given
+from flexdelegate.kernels.shape_rules import SAME, SCALAR, sized_by
 from flexdelegate.kernels.values import Array, Shape, Value, normalize_axis, strings
+from flexdelegate.ops.dims import Dims, is_known
+from flexdelegate.ops.operands import Operand
+from flexdelegate.ops.shapes import expanded, reshaped, squeezed
+from flexdelegate.protos.convert import fits
 from flexdelegate.protos.dtypes import DType
 
 
@@ -20,29 +24,29 @@ def as_array(x: Value) -> Array:
     return x if isinstance(x, np.ndarray) else strings([x], ())
 
 
-@kernel("Shape", shape=given())
+@kernel("Shape", shape=lambda x: (x.rank,), reads_only_shapes=True)
 def shape_of(x: Value, *, out_type: DType) -> Array:
     return np.array(x.shape, out_type.dtype)
 
 
-@kernel("ShapeN", shape=given())
+@kernel("ShapeN", shape=lambda *inputs: [(x.rank,) for x in inputs], reads_only_shapes=True)
 def shapes_of(values: list[Value], *, out_type: DType) -> list[Array]:
     return [np.array(x.shape, out_type.dtype) for x in values]
 
 
-@kernel("Rank", shape=given())
+@kernel("Rank", shape=SCALAR, reads_only_shapes=True)
 def rank_of(x: Value) -> Array:
     return np.array(len(x.shape), np.int32)
 
 
-@kernel("Size", shape=given())
+@kernel("Size", shape=SCALAR, reads_only_shapes=True)
 def size_of(x: Value, *, out_type: DType) -> Array:
     return np.array(math.prod(x.shape), out_type.dtype)
 
 
 @kernel("EnsureShape", shape=SAME)
 def ensure_shape(x: Value, *, shape: Shape | None) -> Value:
-    if shape is not None and (len(shape) != len(x.shape) or any(a not in (-1, b) for a, b in zip(shape, x.shape))):
+    if shape is not None and not fits(x.shape, shape):
         raise InvalidArgumentError(f"shape {list(x.shape)} is not compatible with the expected shape {list(shape)}")
     return x
 
@@ -62,7 +66,7 @@ def resolved_shape(old: Shape, new: list[int]) -> list[int]:
     return dims
 
 
-@kernel("Reshape", shape=given("shape"))
+@kernel("Reshape", shape=reshaped)
 def reshape(x: Value, shape: Array) -> Value:
     dims = loose_int_list(shape, "shape")
     x = as_array(x)
@@ -73,14 +77,14 @@ def reshape(x: Value, shape: Array) -> Value:
     return out if dims else out[()]
 
 
-@kernel("ExpandDims", shape=given("dim"))
+@kernel("ExpandDims", shape=expanded)
 def expand_dims(x: Value, dim: Array) -> Array:
     shape = x.shape
     axis = normalize_axis(dim, len(shape) + 1)
     return as_array(x).reshape((*shape[:axis], 1, *shape[axis:]))
 
 
-@kernel("Squeeze", shape=given())
+@kernel("Squeeze", shape=squeezed)
 def squeeze(x: Array, *, squeeze_dims: list[int]) -> Value:
     axes = {normalize_axis(axis, x.ndim) for axis in squeeze_dims}
     if any(x.shape[axis] != 1 for axis in axes):
@@ -89,7 +93,7 @@ def squeeze(x: Array, *, squeeze_dims: list[int]) -> Value:
     return out if out.ndim else out[()]
 
 
-@kernel("BroadcastTo", shape=given("shape"))
+@kernel("BroadcastTo", shape=sized_by(1))
 def broadcast_to(x: Array, shape: Array) -> Array:
     dims = limits.checked_shape(loose_int_list(shape, "shape"), x.itemsize)
     if dims == x.shape:
@@ -110,12 +114,23 @@ def _aligned(s0: Array, s1: Array) -> list[tuple[int, int]]:
     return pairs
 
 
-@kernel("BroadcastArgs", shape=given())
+def _broadcast_rank(s0: Operand, s1: Operand) -> Dims:
+    [a], [b] = s0.of_rank(1), s1.of_rank(1)
+    return (max(a, b) if is_known(a) and is_known(b) else None,)
+
+
+@kernel("BroadcastArgs", shape=_broadcast_rank)
 def broadcast_args(s0: Array, s1: Array) -> Array:
     return np.array([y if x == 1 else x for x, y in _aligned(s0, s1)], s0.dtype)
 
 
-@kernel("BroadcastGradientArgs", shape=given("s0", "s1"))
+def _reduced_axis_counts(s0: Operand, s1: Operand) -> Dims | list[Dims]:
+    if s0.value is None or s1.value is None:
+        return (None,)
+    return [axes.shape for axes in broadcast_gradient_args(s0.value, s1.value)]
+
+
+@kernel("BroadcastGradientArgs", shape=_reduced_axis_counts)
 def broadcast_gradient_args(s0: Array, s1: Array) -> tuple[Array, Array]:
     # Equal shapes need no reduction; otherwise a dimension that is 1 in both counts for both.
     pairs = [] if s0.tolist() == s1.tolist() and s0.ndim == 1 else _aligned(s0, s1)

@@ -11,8 +11,9 @@ from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.array.arguments import int_list
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import SAME, given
+from flexdelegate.kernels.shape_rules import SAME, sized_by
 from flexdelegate.kernels.values import Array, Value, zeros
+from flexdelegate.ops.shapes import sliced, strided
 
 Index = tuple[Any, ...]
 
@@ -73,7 +74,7 @@ def _pick(x: Array, begin: Array, end: Array, strides: Array, masks: tuple[int, 
         raise InvalidArgumentError(f"cannot slice shape {list(x.shape)}: {error}") from None
 
 
-@kernel("StridedSlice", shape=given("begin", "end", "strides"))
+@kernel("StridedSlice", shape=strided)
 def strided_slice(
     x: Array,
     begin: Array,
@@ -89,7 +90,7 @@ def strided_slice(
     return _pick(x, begin, end, strides, (begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask))[1]
 
 
-@kernel("StridedSliceGrad", shape=given("shape", "begin", "end", "strides"))
+@kernel("StridedSliceGrad", shape=sized_by(0))
 def strided_slice_grad(
     shape: Array,
     begin: Array,
@@ -138,7 +139,7 @@ def tensor_strided_slice_update(
     return out
 
 
-@kernel("Slice", shape=given("begin", "size"))
+@kernel("Slice", shape=sliced)
 def slice_(x: Array, begin: Array, size: Array) -> Value:
     starts, sizes = int_list(begin, "begin", x.ndim), int_list(size, "size", x.ndim)
     index = []

@@ -9,9 +9,12 @@ import numpy as np
 from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.audio.beam_search import best_paths
+from flexdelegate.kernels.math.axes import log_softmax
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import given
+from flexdelegate.kernels.shape_rules import shaped
 from flexdelegate.kernels.values import Array
+from flexdelegate.ops.dims import Dims
+from flexdelegate.ops.operands import Operand
 
 
 def _lengths(inputs: Array, sequence_length: Array) -> list[int]:
@@ -24,11 +27,6 @@ def _lengths(inputs: Array, sequence_length: Array) -> list[int]:
     return lengths
 
 
-def _log_softmax(logits: Array) -> Array:
-    shifted = logits.astype(np.float64) - logits.max(-1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
-
-
 def _sparse(counts: Array, labels: Array) -> tuple[Array, Array, Array]:
     """Indices, values and shape for rows of the given lengths."""
     longest = counts.max(initial=0)
@@ -36,7 +34,12 @@ def _sparse(counts: Array, labels: Array) -> tuple[Array, Array, Array]:
     return indices, labels.astype(np.int64, copy=False), np.array([len(counts), longest], np.int64)
 
 
-@kernel("CTCGreedyDecoder")
+def _decoded_shapes(inputs: Operand, sequence_length: Operand, *, top_paths: int = 1) -> list[Dims]:
+    sparse: list[Dims] = [(None, 2), (None,), (2,)]
+    return [*[shape for shape in sparse for _ in range(top_paths)], (inputs.of_rank(3)[1], top_paths)]
+
+
+@kernel("CTCGreedyDecoder", shape=_decoded_shapes)
 def ctc_greedy_decoder(
     inputs: Array, sequence_length: Array, *, merge_repeated: bool, blank_index: int
 ) -> tuple[Array, Array, Array, Array]:
@@ -53,7 +56,7 @@ def ctc_greedy_decoder(
     return *_sparse(emitted.sum(0), best.T[emitted.T]), -peaks.sum(0, where=running)[:, None]
 
 
-@kernel("CTCBeamSearchDecoder")
+@kernel("CTCBeamSearchDecoder", shape=_decoded_shapes)
 def ctc_beam_search_decoder(
     inputs: Array, sequence_length: Array, *, beam_width: int, top_paths: int, merge_repeated: bool
 ) -> tuple[list[Array], list[Array], list[Array], Array]:
@@ -64,7 +67,7 @@ def ctc_beam_search_decoder(
     counts = np.empty((top_paths, len(lengths)), np.int64)
     labels: list[list[int]] = [[] for _ in range(top_paths)]
     for i, length in enumerate(lengths):
-        log_probabilities = _log_softmax(inputs[:length, i])
+        log_probabilities = log_softmax(inputs[:length, i].astype(np.float64))
         if np.isnan(log_probabilities).any():
             raise InvalidArgumentError(f"sequence {i} of inputs has a step with NaN, +inf or nothing but -inf")
         paths = best_paths(log_probabilities, beam_width, top_paths)
@@ -92,7 +95,7 @@ def _reach(emissions: Array, stays: Array, skips: Array) -> Array:
 
 def _loss(logits: Array, labels: Array, merge_repeated: bool) -> tuple[float, Array]:
     """The loss of one sequence and its gradient, by the forward-backward algorithm."""
-    log_probabilities, blank = _log_softmax(logits), logits.shape[1] - 1
+    log_probabilities, blank = log_softmax(logits.astype(np.float64)), logits.shape[1] - 1
     states = np.full(2 * len(labels) + 1, blank)
     states[1::2] = labels
     limits.checked_shape((len(logits), len(states)), 8)
@@ -106,7 +109,7 @@ def _loss(logits: Array, labels: Array, merge_repeated: bool) -> tuple[float, Ar
     return -likelihood, gradient
 
 
-@kernel("CTCLoss", shape=given())
+@kernel("CTCLoss", shape=shaped(3, 0))
 def ctc_loss(
     inputs: Array,
     labels_indices: Array,

@@ -10,8 +10,9 @@ import numpy as np
 from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import given
 from flexdelegate.kernels.values import Array, require_rank
+from flexdelegate.ops.dims import Dims, is_known
+from flexdelegate.ops.operands import Operand
 
 MEL_FLOOR = 1e-12
 
@@ -21,13 +22,24 @@ def hann_window(size: int) -> Array:
     return np.hanning(size + 1)[:-1]
 
 
-@kernel("AudioSpectrogram", shape=given())
-def audio_spectrogram(audio: Array, *, window_size: int, stride: int, magnitude_squared: bool) -> Array:
-    require_rank(audio, 2, "input")
+def _framing(samples: int, window_size: int, stride: int) -> tuple[int, int]:
+    """The number of frames, and the length to which each is padded."""
     if window_size < 2 or stride < 1:
         raise InvalidArgumentError(f"window_size {window_size} must be at least 2, and stride {stride} at least 1")
+    return max((samples - window_size) // stride + 1, 0), 1 << (window_size - 1).bit_length()
+
+
+def _spectrogram_shape(audio: Operand, *, window_size: int, stride: int) -> Dims:
+    samples, channels = audio.of_rank(2)
+    frames, length = _framing(samples if is_known(samples) else 0, window_size, stride)
+    return (channels, frames if is_known(samples) else None, length // 2 + 1)
+
+
+@kernel("AudioSpectrogram", shape=_spectrogram_shape)
+def audio_spectrogram(audio: Array, *, window_size: int, stride: int, magnitude_squared: bool) -> Array:
+    require_rank(audio, 2, "input")
     samples, channels = audio.shape
-    frames, length = max((samples - window_size) // stride + 1, 0), 1 << (window_size - 1).bit_length()
+    frames, length = _framing(samples, window_size, stride)
     limits.checked_shape((max(channels * frames, 1), length), 8)
     if not channels * frames:
         return np.zeros((channels, frames, length // 2 + 1), np.float32)
@@ -68,7 +80,11 @@ def dct_matrix(bands: int, coefficients: int) -> Array:
     return math.sqrt(2 / bands) * np.cos(np.outer(np.arange(bands) + 0.5, np.arange(coefficients)) * (np.pi / bands))
 
 
-@kernel("Mfcc", shape=given())
+def _mfcc_shape(spectrogram: Operand, sample_rate: Operand, *, dct_coefficient_count: int) -> Dims:
+    return (*spectrogram.of_rank(3)[:2], dct_coefficient_count)
+
+
+@kernel("Mfcc", shape=_mfcc_shape, uses_blas=True)
 def mfcc(
     spectrogram: Array,
     sample_rate: Array,

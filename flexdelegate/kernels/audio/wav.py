@@ -11,8 +11,11 @@ from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.image.interpolation import round_half_away
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import given
+from flexdelegate.kernels.shape_rules import SCALAR
 from flexdelegate.kernels.values import Array, require_rank
+from flexdelegate.ops.dims import Dims
+from flexdelegate.ops.operands import Operand
+from flexdelegate.ops.shapes import from_partial
 
 _RIFF = struct.Struct("<4sI4s")
 _CHUNK = struct.Struct("<4sI")
@@ -63,7 +66,11 @@ def _parse(data: bytes) -> tuple[Array, int]:
     return found[0].reshape(-1, channels), rate
 
 
-@kernel("DecodeWav")
+def _wav_shapes(contents: Operand, *, desired_channels: int, desired_samples: int) -> list[Dims]:
+    return [from_partial((desired_samples, desired_channels)), ()]
+
+
+@kernel("DecodeWav", shape=_wav_shapes)
 def decode_wav(contents: Array, *, desired_channels: int, desired_samples: int) -> tuple[Array, np.int32]:
     require_rank(contents, 0, "contents")
     samples, rate = _parse(contents.item())
@@ -77,7 +84,7 @@ def decode_wav(contents: Array, *, desired_channels: int, desired_samples: int) 
     return audio, np.int32(rate)
 
 
-@kernel("EncodeWav", shape=given("sample_rate"))
+@kernel("EncodeWav", shape=SCALAR)
 def encode_wav(audio: Array, sample_rate: Array) -> bytes:
     require_rank(audio, 2, "audio")
     require_rank(sample_rate, 0, "sample_rate")

@@ -8,14 +8,21 @@ from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.context import KernelContext
 from flexdelegate.kernels.data.dataset import DESCRIPTIVE, Dataset, Element
 from flexdelegate.kernels.registry import kernel
+from flexdelegate.kernels.shape_rules import SCALAR
 from flexdelegate.kernels.state.elements import check_components
 from flexdelegate.kernels.state.handles import held
 from flexdelegate.kernels.values import Array, Value, dtype_of
+from flexdelegate.ops.dims import Dims
+from flexdelegate.ops.effects import Effect
+from flexdelegate.ops.operands import Operand, require
+from flexdelegate.ops.shapes import from_partial
 from flexdelegate.protos.convert import Function, PartialShape
 from flexdelegate.protos.dtypes import DType
 
 
-@kernel("MapDataset", "ParallelMapDataset", "ParallelMapDatasetV2", ignores=DESCRIPTIVE)
+@kernel(
+    "MapDataset", "ParallelMapDataset", "ParallelMapDatasetV2", shape=SCALAR, ignores=DESCRIPTIVE, effects=Effect.CALLS
+)
 def map_dataset(
     dataset: Value, captured: list[Value], *parallelism: Array, f: Function, context: KernelContext
 ) -> Dataset:
@@ -23,7 +30,7 @@ def map_dataset(
     return Dataset(lambda: (tuple(call(name, *element, *captured)) for element in source))
 
 
-@kernel("FlatMapDataset", ignores=DESCRIPTIVE)
+@kernel("FlatMapDataset", shape=SCALAR, ignores=DESCRIPTIVE, effects=Effect.CALLS)
 def flat_map(dataset: Value, captured: list[Value], *, f: Function, context: KernelContext) -> Dataset:
     results = map_dataset(dataset, captured, f=f, context=context)
 
@@ -46,7 +53,7 @@ def _judged(
         yield element, result[0]
 
 
-@kernel("FilterDataset", "ParallelFilterDataset", ignores=DESCRIPTIVE)
+@kernel("FilterDataset", "ParallelFilterDataset", shape=SCALAR, ignores=DESCRIPTIVE, effects=Effect.CALLS)
 def filter_dataset(
     dataset: Value, captured: list[Value], *parallelism: Array, predicate: Function, context: KernelContext
 ) -> Dataset:
@@ -54,7 +61,7 @@ def filter_dataset(
     return Dataset(lambda: (element for element, keep in _judged(source, captured, predicate.name, context) if keep))
 
 
-@kernel("TakeWhileDataset", ignores=DESCRIPTIVE)
+@kernel("TakeWhileDataset", shape=SCALAR, ignores=DESCRIPTIVE, effects=Effect.CALLS)
 def take_while(dataset: Value, captured: list[Value], *, predicate: Function, context: KernelContext) -> Dataset:
     source = held(dataset, Dataset)
 
@@ -67,7 +74,7 @@ def take_while(dataset: Value, captured: list[Value], *, predicate: Function, co
     return Dataset(elements)
 
 
-@kernel("ScanDataset", ignores=DESCRIPTIVE)
+@kernel("ScanDataset", shape=SCALAR, ignores=DESCRIPTIVE, effects=Effect.CALLS)
 def scan(
     dataset: Value, initial: list[Value], captured: list[Value], *, f: Function, context: KernelContext
 ) -> Dataset:
@@ -83,7 +90,12 @@ def scan(
     return Dataset(elements)
 
 
-@kernel("ReduceDataset", ignores=DESCRIPTIVE)
+def _declared_shapes(*_: Operand, output_types: list[DType], output_shapes: list[PartialShape]) -> list[Dims]:
+    require(len(output_shapes) == len(output_types))
+    return [*map(from_partial, output_shapes)]
+
+
+@kernel("ReduceDataset", shape=_declared_shapes, ignores=DESCRIPTIVE, effects=Effect.CALLS | Effect.MARKED)
 def reduce_dataset(
     dataset: Value,
     carried: list[Value],
@@ -101,7 +113,7 @@ def reduce_dataset(
     return carried
 
 
-@kernel("RemoteCall")
+@kernel("RemoteCall", effects=Effect.CALLS | Effect.MARKED)
 def remote_call(
     target: Array, args: list[Value], *, f: Function, Tout: list[DType], context: KernelContext
 ) -> list[Value]:

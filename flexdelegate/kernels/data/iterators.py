@@ -14,6 +14,7 @@ from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.state.elements import check_components
 from flexdelegate.kernels.state.handles import held, shared
 from flexdelegate.kernels.values import Resource, Value, Variant, as_value
+from flexdelegate.ops.effects import Effect
 from flexdelegate.protos.convert import PartialShape
 from flexdelegate.protos.dtypes import DType
 
@@ -62,7 +63,7 @@ def optional_get_value(optional: Value, *, output_types: list[DType], output_sha
     return element
 
 
-@kernel("DatasetToSingleElement", ignores=DESCRIPTIVE)
+@kernel("DatasetToSingleElement", ignores=DESCRIPTIVE, effects=Effect.CALLS | Effect.MARKED)
 def single_element(dataset: Value, *, output_types: list[DType], output_shapes: list[PartialShape]) -> Element:
     elements = list(itertools.islice(held(dataset, Dataset), 2))
     if len(elements) != 1:
@@ -85,24 +86,24 @@ class DatasetIterator(Resource):
             return next(self.elements, None)
 
 
-@kernel("AnonymousIterator", "AnonymousIteratorV3", ignores=DESCRIPTIVE)
+@kernel("AnonymousIterator", "AnonymousIteratorV3", ignores=DESCRIPTIVE, effects=Effect.LOCAL_STATE)
 def anonymous_iterator() -> DatasetIterator:
     return DatasetIterator()
 
 
-@kernel("Iterator", "IteratorV2", ignores=DESCRIPTIVE)
+@kernel("Iterator", "IteratorV2", ignores=DESCRIPTIVE, effects=Effect.READS_STATE)
 def named_iterator(
     *, container: str, shared_name: str, context: KernelContext, state: dict[str, Any]
 ) -> DatasetIterator:
     return shared(DatasetIterator, DatasetIterator, container, shared_name, context, state)
 
 
-@kernel("MakeIterator")
+@kernel("MakeIterator", effects=Effect.WRITES_STATE)
 def make_iterator(dataset: Value, iterator: Value) -> None:
     held(iterator, DatasetIterator).elements = iter(held(dataset, Dataset))
 
 
-@kernel("IteratorGetNext", "IteratorGetNextSync")
+@kernel("IteratorGetNext", "IteratorGetNextSync", effects=Effect.WRITES_STATE | Effect.CALLS)
 def get_next(iterator: Value, *, output_types: list[DType], output_shapes: list[PartialShape]) -> Element:
     element = held(iterator, DatasetIterator).pull()
     if element is None:
@@ -111,6 +112,6 @@ def get_next(iterator: Value, *, output_types: list[DType], output_shapes: list[
     return element
 
 
-@kernel("IteratorGetNextAsOptional", ignores=DESCRIPTIVE)
+@kernel("IteratorGetNextAsOptional", ignores=DESCRIPTIVE, effects=Effect.WRITES_STATE | Effect.CALLS)
 def get_next_as_optional(iterator: Value) -> OptionalElement:
     return OptionalElement(held(iterator, DatasetIterator).pull())

@@ -11,14 +11,16 @@ from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError, UnimplementedError
 from flexdelegate.kernels.data.dataset import DESCRIPTIVE, Dataset, Element, Slices, argument
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.state.elements import fits, padded, shown, stacked
+from flexdelegate.kernels.shape_rules import SCALAR
+from flexdelegate.kernels.state.elements import padded, shown, stacked
 from flexdelegate.kernels.state.handles import held
 from flexdelegate.kernels.values import Array, Resource, Value, scalar
-from flexdelegate.protos.convert import PartialShape
+from flexdelegate.ops.effects import Effect
+from flexdelegate.protos.convert import PartialShape, fits
 from flexdelegate.protos.dtypes import DType
 
 
-@kernel("TensorSliceDataset", ignores=(*DESCRIPTIVE, "is_files"))
+@kernel("TensorSliceDataset", shape=SCALAR, ignores=(*DESCRIPTIVE, "is_files"), effects=Effect.MARKED)
 def tensor_slices(components: list[Array], *, output_shapes: list[PartialShape]) -> Dataset:
     dataset = Slices(components)
     for component, shape in zip(components, output_shapes):
@@ -27,12 +29,12 @@ def tensor_slices(components: list[Array], *, output_shapes: list[PartialShape])
     return dataset
 
 
-@kernel("TensorDataset", ignores=DESCRIPTIVE)
+@kernel("TensorDataset", ignores=DESCRIPTIVE, effects=Effect.MARKED)
 def tensors(components: list[Value]) -> Dataset:
     return Dataset(lambda: [tuple(components)])
 
 
-@kernel("RangeDataset", ignores=DESCRIPTIVE)
+@kernel("RangeDataset", ignores=DESCRIPTIVE, effects=Effect.MARKED)
 def numbers(start: Array, stop: Array, step: Array, *, output_types: list[DType]) -> Dataset:
     if argument(step, "step") == 0:
         raise InvalidArgumentError("step must not be zero")
@@ -98,12 +100,13 @@ def concatenate(first: Value, second: Value) -> Dataset:
     return Dataset(lambda: (element for source in sources for element in source))
 
 
-@kernel("DummyMemoryCache")
+@kernel("DummyMemoryCache", effects=Effect.MARKED)
 def dummy_memory_cache() -> Resource:
     return Resource()
 
 
-@kernel("CacheDataset", "CacheDatasetV2", ignores=DESCRIPTIVE)
+@kernel("CacheDataset", ignores=DESCRIPTIVE)
+@kernel("CacheDatasetV2", ignores=DESCRIPTIVE, effects=Effect.MARKED)
 def cache(dataset: Value, filename: Array, *dummy: Value) -> Dataset:
     if scalar(filename, "filename"):
         raise UnimplementedError("a dataset can be cached in memory only; give cache() no file name")
@@ -130,12 +133,13 @@ def _groups(source: Dataset, size: int, drop_remainder: bool) -> Iterator[Iterat
             yield zip(*group)
 
 
-@kernel("BatchDataset", "BatchDatasetV2", ignores=DESCRIPTIVE)
+@kernel("BatchDataset", "BatchDatasetV2", shape=SCALAR, ignores=DESCRIPTIVE)
 def batch(dataset: Value, batch_size: Array, drop_remainder: Array | None = None) -> Dataset:
     source, size = held(dataset, Dataset), argument(batch_size, "batch_size", 1)
     drop = drop_remainder is not None and bool(argument(drop_remainder, "drop_remainder"))
     if isinstance(source, Slices):
-        whole, starts = source.tensors, range(0, source.length - drop * (source.length % size), size)
+        end = source.length - source.length % size if drop else source.length
+        whole, starts = source.tensors, range(0, end, size)
         return Dataset(lambda: (tuple([tensor[start : start + size] for tensor in whole]) for start in starts))
     return Dataset(lambda: (tuple(map(stacked, columns)) for columns in _groups(source, size, drop)))
 

@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.context import KernelContext
 from flexdelegate.kernels.graph.dataflow import branch_number
-from flexdelegate.kernels.registry import kernel
+from flexdelegate.kernels.registry import F, kernel
 from flexdelegate.kernels.values import Array, Value, scalar, zeros
+from flexdelegate.ops.effects import Effect
 from flexdelegate.protos.convert import Function
 from flexdelegate.protos.dtypes import DType
 
 
-@kernel("PartitionedCall", "StatefulPartitionedCall", ignores=("Tout", "config", "config_proto", "executor_type"))
+def _with_twin(stateful: str, stateless: str, ignores: tuple[str, ...]) -> Callable[[F], F]:
+    """Register the two ops that differ only in what TensorFlow knows of their functions."""
+    marked = kernel(stateful, ignores=ignores, effects=Effect.CALLS | Effect.MARKED)
+    return lambda function: marked(kernel(stateless, ignores=ignores, effects=Effect.CALLS)(function))
+
+
+@_with_twin("StatefulPartitionedCall", "PartitionedCall", ignores=("Tout", "config", "config_proto", "executor_type"))
 def partitioned_call(args: list[Value], *, f: Function, context: KernelContext) -> list[Value]:
     return context.call(f.name, *args)
 
@@ -24,19 +33,19 @@ def to_bool(x: Array) -> bool:
     return bool(x.size if x.ndim else x.item())
 
 
-@kernel("If", "StatelessIf", ignores=("Tout", "output_shapes"))
+@_with_twin("If", "StatelessIf", ignores=("Tout", "output_shapes"))
 def if_(
     cond: Array, args: list[Value], *, then_branch: Function, else_branch: Function, context: KernelContext
 ) -> list[Value]:
     return context.call((then_branch if to_bool(cond) else else_branch).name, *args)
 
 
-@kernel("Case", "StatelessCase", ignores=("Tout", "output_shapes"))
+@_with_twin("Case", "StatelessCase", ignores=("Tout", "output_shapes"))
 def case(branch_index: Array, args: list[Value], *, branches: list[Function], context: KernelContext) -> list[Value]:
     return context.call(branches[branch_number(branch_index, len(branches))].name, *args)
 
 
-@kernel("While", "StatelessWhile", ignores=("output_shapes", "parallel_iterations"))
+@_with_twin("While", "StatelessWhile", ignores=("output_shapes", "parallel_iterations"))
 def while_(values: list[Value], *, cond: Function, body: Function, context: KernelContext) -> list[Value]:
     while True:
         verdict = context.call(cond.name, *values)
@@ -47,7 +56,7 @@ def while_(values: list[Value], *, cond: Function, body: Function, context: Kern
         values = context.call(body.name, *values)
 
 
-@kernel("For")
+@kernel("For", effects=Effect.CALLS)
 def for_(
     start: Array, limit: Array, delta: Array, values: list[Value], *, body: Function, context: KernelContext
 ) -> list[Value]:
@@ -65,6 +74,6 @@ def fake_param(*, dtype: DType) -> Array:
     return zeros((0,), dtype)
 
 
-@kernel("DeviceIndex")
+@kernel("DeviceIndex", effects=Effect.MARKED)
 def device_index(*, device_names: list[str]) -> Array:
     return np.array([*device_names, "CPU"].index("CPU"), np.int32)

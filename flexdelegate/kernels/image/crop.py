@@ -11,8 +11,11 @@ from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.image.interpolation import round_half_away
 from flexdelegate.kernels.image.resize import height_and_width, lerp
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import given
+from flexdelegate.kernels.shape_rules import given, sized_by
 from flexdelegate.kernels.values import Array, Shape, require_rank
+from flexdelegate.ops.dims import Dims
+from flexdelegate.ops.operands import Operand
+from flexdelegate.ops.shapes import resized
 from flexdelegate.protos.dtypes import DType
 
 _CACHED_VALUES = 1 << 15
@@ -88,7 +91,12 @@ def _pixels(image: Array) -> Array:
     return image.reshape(image.shape[0] * image.shape[1] * image.shape[2], image.shape[3])
 
 
-@kernel("CropAndResize", shape=given("crop_size"))
+def _crops_shape(image: Operand, boxes: Operand, box_ind: Operand, crop_size: Operand) -> Dims:
+    # With no boxes, the kernel does not look at their rank.
+    return (None if boxes.known_shape is None else boxes.of_min_rank(1)[0], *resized(image, crop_size)[1:])
+
+
+@kernel("CropAndResize", shape=_crops_shape, uses_blas=True)
 def crop_and_resize(
     image: Array, boxes: Array, box_ind: Array, crop_size: Array, *, method: str, extrapolation_value: float
 ) -> Array:
@@ -126,7 +134,7 @@ def _check_grads(grads: Array, boxes: int, channels: int) -> None:
         raise InvalidArgumentError(f"grads of shape {list(grads.shape)} do not fit {boxes} boxes, {channels} channels")
 
 
-@kernel("CropAndResizeGradImage", shape=given("image_size"))
+@kernel("CropAndResizeGradImage", shape=sized_by(3, rank=4))
 def crop_and_resize_grad_image(
     grads: Array, boxes: Array, box_ind: Array, image_size: Array, *, T: DType, method: str
 ) -> Array:
@@ -145,7 +153,7 @@ def crop_and_resize_grad_image(
     return np.bincount(targets.ravel(), values.ravel(), np.prod(shape)).reshape(shape).astype(T)
 
 
-@kernel("CropAndResizeGradBoxes", shape=given())
+@kernel("CropAndResizeGradBoxes", shape=given(), uses_blas=True)
 def crop_and_resize_grad_boxes(grads: Array, image: Array, boxes: Array, box_ind: Array) -> Array:
     require_rank(grads, 4, "grads")
     rows, columns = _axes(image.shape, boxes, box_ind, grads.shape[1:3], "bilinear")

@@ -11,7 +11,10 @@ from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.image import gif, jpeg, png
 from flexdelegate.kernels.image.pillow import invalid
 from flexdelegate.kernels.registry import kernel
+from flexdelegate.kernels.shape_rules import shaped
 from flexdelegate.kernels.values import Array, require_rank
+from flexdelegate.ops.dims import Dims
+from flexdelegate.ops.operands import Operand
 from flexdelegate.protos.dtypes import DType
 
 _MAGIC = {"JPEG": jpeg.MAGIC, "PNG": png.MAGIC, "GIF": gif.MAGIC, "BMP": b"BM"}
@@ -78,24 +81,28 @@ def decode_image(contents: Array, *, channels: int, dtype: DType, expand_animati
     return image if expand_animations else _still(image)
 
 
-@kernel("DecodePng")
+def _still_shape(*_: Operand, channels: int) -> Dims:
+    return (None, None, channels or None)
+
+
+@kernel("DecodePng", shape=_still_shape)
 def decode_png(contents: Array, *, channels: int, dtype: DType) -> Array:
     return _still(_decode(*_identify(contents, channels, _COMPRESSED), channels, dtype))
 
 
-@kernel("DecodeGif")
+@kernel("DecodeGif", shape=shaped((None, None, None, 3)))
 def decode_gif(contents: Array) -> Array:
     image = _decode(*_identify(contents, 3, _COMPRESSED), 3)
     return image.reshape(-1, *image.shape[-3:])
 
 
-@kernel("DecodeBmp")
+@kernel("DecodeBmp", shape=_still_shape)
 def decode_bmp(contents: Array, *, channels: int) -> Array:
     return _decode(*_identify(contents, channels, ("BMP",)), channels)
 
 
 # A file that is cut short is refused unless it is to be recovered, and then every line counts as read.
-@kernel("DecodeJpeg", "DecodeAndCropJpeg", ignores=("acceptable_fraction",))
+@kernel("DecodeJpeg", "DecodeAndCropJpeg", shape=_still_shape, ignores=("acceptable_fraction",))
 def decode_jpeg(
     contents: Array,
     crop_window: Array | None = None,

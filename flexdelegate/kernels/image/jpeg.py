@@ -17,7 +17,7 @@ from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError, UnimplementedError
 from flexdelegate.kernels.image.pillow import decompress, invalid
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import given
+from flexdelegate.kernels.shape_rules import SCALAR
 from flexdelegate.kernels.values import Array, require_rank
 
 MAGIC = b"\xff\xd8\xff"
@@ -54,14 +54,14 @@ def decode(
         least = {"min_height": height, "min_width": width} if ratio > 1 else {}
         with suppress(ValueError):
             return decode_jpeg(data, mode, fastdct=fast, fastupsample=not smooth, **least)
-    pixels = decompress("JPEG", mode, height, width, data + _END * recover, "jpeg", mode, "", ratio, draft)
+    pixels = decompress("JPEG", mode, height, width, data + _END if recover else data, "jpeg", mode, "", ratio, draft)
     if mode != "CMYK":
         return pixels
     light = (pixels if "adobe" in header.info else ~pixels).astype(np.uint16)
     return (light[:, :, :3] * light[:, :, 3:] // 255).astype(np.uint8)
 
 
-@kernel("EncodeJpeg", shape=given())
+@kernel("EncodeJpeg", shape=SCALAR)
 def encode_jpeg(
     image: Array,
     *,
@@ -96,7 +96,7 @@ def encode_jpeg(
     )
     # Pillow knows only inches, and XMP only in recent versions. The JFIF segment has its density at bytes 13 to 17.
     data = file.getvalue()
-    density = struct.pack(">BHH", 1 + (density_unit == "cm"), x_density & 0xFFFF, y_density & 0xFFFF)
+    density = struct.pack(">BHH", 2 if density_unit == "cm" else 1, x_density & 0xFFFF, y_density & 0xFFFF)
     xmp = _XMP + xmp_metadata.encode(errors="surrogateescape")
     if len(xmp) + 2 > 0xFFFF:
         raise InvalidArgumentError(f"xmp_metadata of {len(xmp_metadata)} bytes does not fit in a JPEG segment")
@@ -104,7 +104,7 @@ def encode_jpeg(
     return data[:13] + density + data[18:20] + segment + data[20:]
 
 
-@kernel("EncodeJpegVariableQuality", shape=given())
+@kernel("EncodeJpegVariableQuality", shape=SCALAR)
 def encode_jpeg_variable_quality(image: Array, quality: Array) -> bytes:
     require_rank(quality, 0, "quality")
     return encode_jpeg(image, quality=int(quality))

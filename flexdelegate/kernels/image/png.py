@@ -10,7 +10,6 @@ import numpy as np
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.image.pillow import decompress, invalid
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import given
 from flexdelegate.kernels.values import Array, strings
 
 MAGIC = b"\x89PNG\r\n\x1a\n"
@@ -122,7 +121,7 @@ def _encode(image: Array, compression: int) -> bytes:
     return MAGIC + _chunk(b"IHDR", header) + _chunk(b"IDAT", pixels) + _chunk(b"IEND", b"")
 
 
-@kernel("EncodePng", shape=given())
+@kernel("EncodePng", shape=lambda image: image.of_min_rank(3)[:-3])
 def encode_png(image: Array, *, compression: int) -> Array:
     if image.ndim < 3 or not image.size or image.shape[-1] > 4 or image.dtype not in (np.uint8, np.uint16):
         raise InvalidArgumentError(f"a PNG cannot hold a {image.dtype} image of shape {list(image.shape)}")

@@ -15,6 +15,7 @@ from flexdelegate.kernels.random.distributions import to_uniform
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import given
 from flexdelegate.kernels.values import Array, require_rank
+from flexdelegate.ops.effects import Effect
 from flexdelegate.protos.dtypes import DType
 
 Crop = tuple[Array, Array, Array]
@@ -40,7 +41,8 @@ def _attempt(words: Iterator[int], full: list[int], ratios: Array, areas: Array)
     height, tallest = map(round, np.sqrt(bounds / ratio).clip(max=2**31).tolist())
     if width_for(tallest) > full_width:
         tallest = int((full_width + 0.5 - 1e-7) / float(ratio))
-        tallest -= width_for(tallest) > full_width
+        if width_for(tallest) > full_width:
+            tallest -= 1
     tallest = min(tallest, full_height)
     height = height + next(words) % (tallest - height + 1) if height < tallest else tallest
     height += int(f32(height * width_for(height)) < least)
@@ -98,7 +100,7 @@ def _sample(
     return begin, size, (np.array(crop, f32) / scale).reshape(1, 1, 4)
 
 
-@kernel("SampleDistortedBoundingBox", "SampleDistortedBoundingBoxV2")
+@kernel("SampleDistortedBoundingBox", "SampleDistortedBoundingBoxV2", effects=Effect.RANDOM)
 def sample_distorted_bounding_box(
     image_size: Array,
     boxes: Array,
@@ -119,7 +121,7 @@ def sample_distorted_bounding_box(
     return _sample(stream, image_size, boxes, share, *options)
 
 
-@kernel("StatelessSampleDistortedBoundingBox", shape=given())
+@kernel("StatelessSampleDistortedBoundingBox", shape=given(), effects=Effect.SEEDED)
 def seeded_distorted_bounding_box(
     image_size: Array,
     boxes: Array,

@@ -13,8 +13,9 @@ from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.image import interpolation
 from flexdelegate.kernels.image.interpolation import Taps
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import given
+from flexdelegate.kernels.shape_rules import given, shaped
 from flexdelegate.kernels.values import Array, require_rank, widened
+from flexdelegate.ops.shapes import resized
 
 
 def height_and_width(size: Array, name: str) -> tuple[int, int]:
@@ -93,7 +94,7 @@ def lerp(low: Array, high: Array, fraction: Array) -> Array:
     return high
 
 
-@kernel("ResizeBilinear", shape=given("size"))
+@kernel("ResizeBilinear", shape=resized)
 def resize_bilinear(images: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool) -> Array:
     axes = _axes(images, size)
     rows, columns = (interpolation.bilinear_taps(*axis, align_corners, half_pixel_centers) for axis in axes)
@@ -113,7 +114,7 @@ def resize_bilinear(images: Array, size: Array, *, align_corners: bool, half_pix
     return resized.reshape(batch, new_height, new_width, channels)
 
 
-@kernel("ResizeBicubic", shape=given("size"))
+@kernel("ResizeBicubic", shape=resized, uses_blas=True)
 def resize_bicubic(images: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool) -> Array:
     taps = (interpolation.bicubic_taps(*axis, align_corners, half_pixel_centers) for axis in _axes(images, size))
     return resample(images, *taps)
@@ -126,16 +127,16 @@ def resize_grad(
     return _resample_gradient(grads, original, *taps)
 
 
-kernel("ResizeBilinearGrad", shape=given())(partial(resize_grad, interpolation.bilinear_taps))
-kernel("ResizeBicubicGrad", shape=given())(partial(resize_grad, interpolation.bicubic_taps))
+kernel("ResizeBilinearGrad", shape=shaped(1), uses_blas=True)(partial(resize_grad, interpolation.bilinear_taps))
+kernel("ResizeBicubicGrad", shape=shaped(1), uses_blas=True)(partial(resize_grad, interpolation.bicubic_taps))
 
 
-@kernel("ResizeArea", shape=given("size"))
+@kernel("ResizeArea", shape=resized, uses_blas=True)
 def resize_area(images: Array, size: Array, *, align_corners: bool) -> Array:
     return resample(images, *(interpolation.area_taps(*axis, align_corners) for axis in _axes(images, size)))
 
 
-@kernel("ResizeNearestNeighbor", shape=given("size"))
+@kernel("ResizeNearestNeighbor", shape=resized)
 def resize_nearest_neighbor(images: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool) -> Array:
     axes = _axes(images, size)
     rows, columns = (interpolation.nearest_indices(*axis, align_corners, half_pixel_centers) for axis in axes)
@@ -145,7 +146,7 @@ def resize_nearest_neighbor(images: Array, size: Array, *, align_corners: bool, 
     return images.take(columns, 2).take(rows, 1)
 
 
-@kernel("ResizeNearestNeighborGrad", shape=given("size"))
+@kernel("ResizeNearestNeighborGrad", shape=resized)
 def resize_nearest_neighbor_grad(grads: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool) -> Array:
     x = widened(grads)
     for axis, (new_size, old_size) in enumerate(_axes(grads, size), 1):
@@ -167,14 +168,14 @@ def _filters(axes: list[tuple[int, int]], scale: Array, translation: Array, name
     ]
 
 
-@kernel("ScaleAndTranslate", shape=given("size", "scale"))
+@kernel("ScaleAndTranslate", shape=given("size", "scale"), uses_blas=True)
 def scale_and_translate(
     images: Array, size: Array, scale: Array, translation: Array, *, kernel_type: str, antialias: bool
 ) -> Array:
     return resample(images, *_filters(_axes(images, size), scale, translation, kernel_type, antialias))
 
 
-@kernel("ScaleAndTranslateGrad", shape=given("scale"))
+@kernel("ScaleAndTranslateGrad", shape=shaped(1), uses_blas=True)
 def scale_and_translate_grad(
     grads: Array, original: Array, scale: Array, translation: Array, *, kernel_type: str, antialias: bool
 ) -> Array:

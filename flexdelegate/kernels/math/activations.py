@@ -5,38 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from flexdelegate.errors import InvalidArgumentError
+from flexdelegate.kernels.math.axes import log_softmax, reduce, softmax
 from flexdelegate.kernels.math.elementwise import zero_where
 from flexdelegate.kernels.math.formulas import Function, register, require_in_range, require_same_shape, rounded
-from flexdelegate.kernels.math.reductions import reduce
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import SAME, given
+from flexdelegate.kernels.shape_rules import SAME, given, shaped
 from flexdelegate.kernels.values import Array, require_rank, widened
 
 SELU_SCALE = 1.0507009873554805
 SELU_SCALE_ALPHA = 1.7580993408473768
-
-
-def _along_rows(ufunc: np.ufunc, x: Array) -> Array:
-    if not x.ndim:
-        raise InvalidArgumentError("logits must have rank 1 or more, not be a scalar")
-    return reduce(ufunc, x, (x.ndim - 1,), True)
-
-
-def _shifted(logits: Array) -> Array:
-    return logits - _along_rows(np.maximum, logits)
-
-
-def _softmax(logits: Array) -> Array:
-    out = _shifted(logits)
-    np.exp(out, out)
-    out /= _along_rows(np.add, out)
-    return out
-
-
-def _log_softmax(logits: Array) -> Array:
-    out = _shifted(logits)
-    out -= np.log(_along_rows(np.add, np.exp(out)))
-    return out
 
 
 def _negative_branch(x: Array) -> Array:
@@ -59,8 +36,8 @@ register(
         "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
         "Softplus": lambda x: _relu(x) + np.log1p(np.exp(-np.abs(x))),
         "Softsign": lambda x: x / (1 + np.abs(x)),
-        "Softmax": _softmax,
-        "LogSoftmax": _log_softmax,
+        "Softmax": softmax,
+        "LogSoftmax": log_softmax,
     },
 )
 
@@ -113,19 +90,19 @@ def softmax_cross_entropy(logits: Array, labels: Array) -> tuple[Array, Array]:
     if logits.shape != labels.shape:
         logits, labels = np.broadcast_arrays(logits, labels)
     require_rank(logits, 2, "logits, broadcast with labels,")
-    log_p, labels = _log_softmax(widened(logits)), widened(labels)
+    log_p, labels = log_softmax(widened(logits)), widened(labels)
     loss = -reduce(np.add, labels * log_p, (1,), False)
     return loss.astype(dtype, copy=False), (np.exp(log_p) - labels).astype(dtype, copy=False)
 
 
-@kernel("SparseSoftmaxCrossEntropyWithLogits", shape=given())
+@kernel("SparseSoftmaxCrossEntropyWithLogits", shape=shaped(1, 0))
 def sparse_softmax_cross_entropy(logits: Array, labels: Array) -> tuple[Array, Array]:
     require_rank(logits, 2, "logits")
     batch, classes = logits.shape
     if labels.shape != (batch,) or not classes:
         raise InvalidArgumentError(f"labels of shape {list(labels.shape)} do not fit logits {list(logits.shape)}")
     require_in_range(labels, classes, "labels")
-    log_p, chosen = _log_softmax(widened(logits)), (np.arange(batch), labels)
+    log_p, chosen = log_softmax(widened(logits)), (np.arange(batch), labels)
     backprop = np.exp(log_p)
     backprop[chosen] -= 1
     return (-log_p[chosen]).astype(logits.dtype, copy=False), backprop.astype(logits.dtype, copy=False)

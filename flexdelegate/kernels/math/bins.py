@@ -10,7 +10,7 @@ from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.math.formulas import require_in_range
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import SAME, given
+from flexdelegate.kernels.shape_rules import SAME, given, sized_by
 from flexdelegate.kernels.values import Array, Shape, require_rank
 from flexdelegate.protos.dtypes import DType
 
@@ -35,12 +35,12 @@ def _count(values: Array, size: Array, weights: Array, binary: bool, rows: Array
     return out.reshape(shape)
 
 
-@kernel("Bincount", shape=given("size"))
+@kernel("Bincount", shape=sized_by(1, rank=1))
 def bincount(values: Array, size: Array, weights: Array) -> Array:
     return _count(values.ravel(), size, weights.ravel(), False, None, ())
 
 
-@kernel("DenseBincount", shape=given("size"))
+@kernel("DenseBincount", shape=lambda values, size, weights: (*values.of_rank(0, 1, 2)[:-1], size.element()))
 def dense_bincount(values: Array, size: Array, weights: Array, *, binary_output: bool) -> Array:
     if values.ndim < 2:
         return _count(values, size, weights, binary_output, None, ())

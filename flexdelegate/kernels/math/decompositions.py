@@ -39,13 +39,13 @@ def _check_full_size(x: Array, full_matrices: bool) -> None:
         limits.checked_shape((*x.shape[:-2], longer, longer), x.itemsize)
 
 
-@kernel("MatrixDeterminant", "BatchMatrixDeterminant", shape=given())
+@kernel("MatrixDeterminant", "BatchMatrixDeterminant", shape=given(), uses_blas=True)
 def determinant(x: Array) -> Array:
     require_matrices(x, square=True)
     return np.linalg.det(widened(x)).astype(x.dtype, copy=False)
 
 
-@kernel("LogMatrixDeterminant", shape=given())
+@kernel("LogMatrixDeterminant", shape=given(), uses_blas=True)
 def log_determinant(x: Array) -> tuple[Array, Array]:
     require_matrices(x, square=True)
     sign, log = np.linalg.slogdet(widened(x))
@@ -53,7 +53,7 @@ def log_determinant(x: Array) -> tuple[Array, Array]:
     return sign.astype(x.dtype, copy=False), log.astype(x.dtype, copy=False)
 
 
-@kernel("Cholesky", "BatchCholesky", shape=SAME)
+@kernel("Cholesky", "BatchCholesky", shape=SAME, uses_blas=True)
 def cholesky(x: Array) -> Array:
     """A matrix that is not positive definite gives NaN, not an error."""
     require_matrices(x, square=True)
@@ -63,7 +63,7 @@ def cholesky(x: Array) -> Array:
         return _each_matrix(cholesky, x) if x.ndim > 2 else np.tril(np.full_like(x, np.nan))
 
 
-@kernel("Qr", shape=given())
+@kernel("Qr", shape=given(), uses_blas=True)
 def qr(x: Array, *, full_matrices: bool) -> tuple[Array, Array]:
     """LAPACK picks the same Householder reflections as Eigen, so the signs are TensorFlow's."""
     require_matrices(x)
@@ -72,7 +72,7 @@ def qr(x: Array, *, full_matrices: bool) -> tuple[Array, Array]:
     return q.astype(x.dtype, copy=False), r.astype(x.dtype, copy=False)
 
 
-@kernel("Lu")
+@kernel("Lu", shape=lambda x: [x.shape, x.shape[:-1]])
 def lu(x: Array, *, output_idx_type: DType) -> tuple[Array, Array]:
     """LAPACK ranks complex pivots by |re| + |im| and TensorFlow by modulus, so it would give other factors."""
     require_matrices(x, square=True)
@@ -91,7 +91,7 @@ def lu(x: Array, *, output_idx_type: DType) -> tuple[Array, Array]:
     return factors.reshape(x.shape).astype(x.dtype, copy=False), order.reshape(x.shape[:-1])
 
 
-@kernel("Svd", "BatchSvd", shape=given())
+@kernel("Svd", "BatchSvd", shape=given(), uses_blas=True)
 def svd(x: Array, *, compute_uv: bool, full_matrices: bool) -> list[Array]:
     require_matrices(x)
     _check_full_size(x, full_matrices and compute_uv)
@@ -108,7 +108,7 @@ def svd(x: Array, *, compute_uv: bool, full_matrices: bool) -> list[Array]:
     return [output.astype(x.dtype, copy=False) for output in outputs] + [_not_computed(x.dtype)] * (3 - len(outputs))
 
 
-@kernel("SelfAdjointEigV2", "BatchSelfAdjointEigV2", shape=given())
+@kernel("SelfAdjointEigV2", "BatchSelfAdjointEigV2", shape=given(), uses_blas=True)
 def self_adjoint_eig_v2(x: Array, *, compute_v: bool) -> tuple[Array, Array]:
     require_matrices(x, square=True)
     if not compute_v:
@@ -117,7 +117,7 @@ def self_adjoint_eig_v2(x: Array, *, compute_v: bool) -> tuple[Array, Array]:
     return values.astype(x.dtype, copy=False), vectors.astype(x.dtype, copy=False)
 
 
-@kernel("Eig", shape=given())
+@kernel("Eig", shape=given(), uses_blas=True)
 def eig(x: Array, *, compute_v: bool, Tout: DType) -> tuple[Array, Array]:
     """TensorFlow orders a complex matrix's eigenvalues by modulus, and leaves a real one's as they are found."""
     require_matrices(x, square=True)
@@ -128,7 +128,7 @@ def eig(x: Array, *, compute_v: bool, Tout: DType) -> tuple[Array, Array]:
     return values.astype(Tout.dtype), vectors.astype(Tout.dtype) if compute_v else _not_computed(Tout.dtype)
 
 
-@kernel("MatrixSquareRoot", shape=SAME)
+@kernel("MatrixSquareRoot", shape=SAME, uses_blas=True)
 def square_root(x: Array) -> Array:
     import scipy.linalg
 
@@ -141,7 +141,7 @@ def square_root(x: Array) -> Array:
     return _each_matrix(root, x)
 
 
-@kernel("MatrixLogarithm", shape=SAME)
+@kernel("MatrixLogarithm", shape=SAME, uses_blas=True)
 def logarithm(x: Array) -> Array:
     import scipy.linalg
 

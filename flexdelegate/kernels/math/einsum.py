@@ -13,8 +13,10 @@ from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.math.matmul import product
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import given
 from flexdelegate.kernels.values import Array, Shape, widened
+from flexdelegate.ops.dims import Dim, Dims
+from flexdelegate.ops.operands import Operand
+from flexdelegate.ops.shapes import broadcast_shape, common
 
 Labels = list[str | int]
 """A letter for a named dimension. Those under an ellipsis are -1 for the last, -2 for the one before, and so on."""
@@ -24,7 +26,17 @@ Step = Callable[[Array], Array]
 _TERM = re.compile(r"([^.,>-]*)(\.\.\.)?([^.,>-]*)")
 
 
-@kernel("Einsum", shape=given())
+def _result_shape(*inputs: Operand, equation: str) -> Dims:
+    operands, output, _ = parse(equation, tuple((1,) * x.rank for x in inputs))
+    dims: dict[str | int, Dim] = {}
+    for labels, x in zip(operands, inputs):
+        for label, dim in zip(labels, x.shape):
+            seen = dims.get(label, dim)
+            dims[label] = common(seen, dim) if isinstance(label, str) else broadcast_shape((seen,), (dim,))[0]
+    return tuple(dims[label] for label in output)
+
+
+@kernel("Einsum", shape=_result_shape, uses_blas=True)
 def einsum(inputs: list[Array], *, equation: str) -> Array:
     arrange, multiply, finish = _plan(equation, *[x.shape for x in inputs])
     result = arrange[0](widened(inputs[0]))

@@ -9,8 +9,12 @@ import numpy as np
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.math.formulas import Function, direct, register, require_same_shape, rounded
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import BROADCAST, SAME, given
+from flexdelegate.kernels.shape_rules import BROADCAST, SAME, shaped
 from flexdelegate.kernels.values import Array, Opaque, Value, strings, widened
+from flexdelegate.ops.dims import Dims
+from flexdelegate.ops.effects import Effect
+from flexdelegate.ops.operands import Operand, known
+from flexdelegate.ops.shapes import broadcast_shape
 
 
 def _keeps_integers(rounding: Function) -> Function:
@@ -176,8 +180,14 @@ def _compare(ufunc: np.ufunc, x: Array, y: Array, *, incompatible_shape_error: b
         return np.array(ufunc is np.not_equal)
 
 
-kernel("Equal", shape=BROADCAST)(partial(_compare, np.equal))
-kernel("NotEqual", shape=BROADCAST)(partial(_compare, np.not_equal))
+def _compared_shape(x: Operand, y: Operand, *, incompatible_shape_error: bool) -> Dims:
+    if not incompatible_shape_error and x.shape and y.shape:  # Sizes that turn out not to fit give a scalar.
+        known((*x.shape, *y.shape))
+    return broadcast_shape(x.shape, y.shape)
+
+
+kernel("Equal", shape=_compared_shape)(partial(_compare, np.equal))
+kernel("NotEqual", shape=_compared_shape)(partial(_compare, np.not_equal))
 
 
 @kernel("ApproximateEqual", shape=SAME)
@@ -186,7 +196,7 @@ def approximate_equal(x: Array, y: Array, *, tolerance: float) -> Array:
     return np.abs(x - y) <= np.array(tolerance).astype(x.real.dtype)
 
 
-@kernel("Select", shape=given())
+@kernel("Select", shape=shaped(1))
 def select(condition: Array, x: Array, y: Array) -> Array:
     require_same_shape(x, y)
     if condition.ndim == 0:
@@ -223,7 +233,7 @@ def add_n(terms: list[Value]) -> Value:
     return total
 
 
-@kernel("CheckNumerics", "CheckNumericsV2", shape=SAME)
+@kernel("CheckNumerics", "CheckNumericsV2", shape=SAME, effects=Effect.REPORTS)
 def check_numerics(x: Array, *, message: str) -> Array:
     if not np.isfinite(x).all():
         found = " and ".join(name for name, test in (("Inf", np.isinf), ("NaN", np.isnan)) if test(x).any())

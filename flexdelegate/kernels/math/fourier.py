@@ -11,8 +11,10 @@ from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.math.formulas import Function
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import SAME, given
+from flexdelegate.kernels.shape_rules import SAME
 from flexdelegate.kernels.values import Array
+from flexdelegate.ops.dims import Dims, is_known
+from flexdelegate.ops.operands import Operand
 from flexdelegate.protos.dtypes import DType
 
 # NumPy 1 transforms in double precision only. SciPy does better, but is slow to import.
@@ -48,13 +50,17 @@ def _complex(transform: Function, rank: int, x: Array) -> Array:
     return _along(transform, x, range(-rank, 0)).astype(x.dtype, copy=False) if x.size else x
 
 
+def _bins(length: int) -> int:
+    return length // 2 + 1 if length else 0
+
+
 def _lengths(x: Array, fft_length: Array, rank: int) -> tuple[list[int], list[int]]:
     """The innermost dimensions of the signal, and of its spectrum."""
     _require_dimensions(x, rank)
     signal = fft_length.tolist()
     if fft_length.shape != (rank,) or min(signal) < 0:
         raise InvalidArgumentError(f"fft_length must be {rank} lengths, none negative, not {signal}")
-    return signal, [*signal[:-1], signal[-1] and signal[-1] // 2 + 1]
+    return signal, [*signal[:-1], _bins(signal[-1])]
 
 
 def _cropped(x: Array, lengths: list[int]) -> Array:
@@ -86,8 +92,17 @@ def _inverse_real(rank: int, x: Array, fft_length: Array, *, Treal: DType) -> Ar
     return irfft(_along(ifft, x, range(-rank, -1)), signal[-1]).astype(Treal.dtype, copy=False)
 
 
+def _signal_shape(rank: int, x: Operand, fft_length: Operand) -> Dims:
+    return (*x.of_min_rank(rank)[:-rank], *fft_length.elements(rank))
+
+
+def _spectrum_shape(rank: int, x: Operand, fft_length: Operand) -> Dims:
+    *outer, length = _signal_shape(rank, x, fft_length)
+    return (*outer, _bins(length) if is_known(length) else None)
+
+
 for _rank, _suffix in ((1, ""), (2, "2D"), (3, "3D")):
     kernel(f"FFT{_suffix}", f"BatchFFT{_suffix}", shape=SAME)(partial(_complex, fft, _rank))
     kernel(f"IFFT{_suffix}", f"BatchIFFT{_suffix}", shape=SAME)(partial(_complex, ifft, _rank))
-    kernel(f"RFFT{_suffix}", shape=given("fft_length"))(partial(_forward_real, _rank))
-    kernel(f"IRFFT{_suffix}", shape=given("fft_length"))(partial(_inverse_real, _rank))
+    kernel(f"RFFT{_suffix}", shape=partial(_spectrum_shape, _rank))(partial(_forward_real, _rank))
+    kernel(f"IRFFT{_suffix}", shape=partial(_signal_shape, _rank))(partial(_inverse_real, _rank))

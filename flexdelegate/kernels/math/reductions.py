@@ -4,42 +4,20 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
+from flexdelegate.kernels.math.axes import reduce
 from flexdelegate.kernels.math.elementwise import truncating_divide
 from flexdelegate.kernels.math.formulas import Function
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import SAME, given
+from flexdelegate.kernels.shape_rules import SAME, SCALAR
 from flexdelegate.kernels.values import Array, normalize_axis, require_rank, widened
+from flexdelegate.ops.dims import Dims
+from flexdelegate.ops.operands import Operand
+from flexdelegate.ops.shapes import axis_of, reduced, replaced
 from flexdelegate.protos.dtypes import DType
-
-_SHORT_ROW = 24
-_MANY_ROWS = 128
-
-
-def identity_of(ufunc: np.ufunc, dtype: np.dtype[Any]) -> Any:
-    """What reducing no elements gives."""
-    if ufunc.identity is not None:
-        return ufunc.identity
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min if ufunc is np.maximum else np.iinfo(dtype).max
-    return -np.inf if ufunc is np.maximum else np.inf
-
-
-def reduce(ufunc: np.ufunc, x: Array, axes: tuple[int, ...], keep_dims: bool) -> Array:
-    """Reduce over non-negative axes. Integers wrap around, where NumPy would widen them."""
-    if not x.size:
-        limits.checked_shape([size for axis, size in enumerate(x.shape) if axis not in axes], x.itemsize)
-        return ufunc.reduce(x, axes, x.dtype.type, keepdims=keep_dims, initial=identity_of(ufunc, x.dtype))
-    if axes == (x.ndim - 1,) and x.shape[-1] <= _SHORT_ROW and x.size >= _MANY_ROWS * x.shape[-1]:
-        # NumPy starts its inner loop anew for each row, so make the long side the inner one.
-        columns = np.ascontiguousarray(x.reshape(-1, x.shape[-1]).T)
-        return ufunc.reduce(columns, 0, x.dtype.type).reshape(x.shape[:-1] + (1,) * keep_dims)
-    return ufunc.reduce(x, axes, x.dtype.type, keepdims=keep_dims)
 
 
 def divide_by_count(total: Array, count: Array | int) -> Array:
@@ -80,10 +58,10 @@ _REDUCTIONS: dict[str, Function] = {
     "EuclideanNorm": _euclidean_norm,
 }
 for _op, _function in _REDUCTIONS.items():
-    kernel(_op, shape=given("axes"))(partial(_reduction, _function))
+    kernel(_op, shape=reduced)(partial(_reduction, _function))
 
 
-@kernel("L2Loss", shape=given())
+@kernel("L2Loss", shape=SCALAR)
 def l2_loss(x: Array) -> Array:
     flat = widened(x).ravel()
     return (flat.dot(flat) / 2).astype(x.dtype)
@@ -101,8 +79,12 @@ def _arg_extreme(find: Function, worst: float, x: Array, axis: Array, *, output_
     return find(x, dim).astype(output_type.dtype, copy=False)
 
 
-kernel("ArgMax", shape=given("axis"))(partial(_arg_extreme, np.ndarray.argmax, -np.inf))
-kernel("ArgMin", shape=given("axis"))(partial(_arg_extreme, np.ndarray.argmin, np.inf))
+def _arg_shape(x: Operand, axis: Operand) -> Dims:
+    return replaced(x.shape, axis_of(axis, x.rank))
+
+
+kernel("ArgMax", shape=_arg_shape)(partial(_arg_extreme, np.ndarray.argmax, -np.inf))
+kernel("ArgMin", shape=_arg_shape)(partial(_arg_extreme, np.ndarray.argmin, np.inf))
 
 
 def _scan(ufunc: np.ufunc, x: Array, axis: Array, *, exclusive: bool, reverse: bool) -> Array:

@@ -10,11 +10,13 @@ import numpy as np
 
 from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
+from flexdelegate.kernels.math.axes import identity_of
 from flexdelegate.kernels.math.formulas import Function, require_in_range
-from flexdelegate.kernels.math.reductions import divide_by_count, identity_of
+from flexdelegate.kernels.math.reductions import divide_by_count
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import given
 from flexdelegate.kernels.values import Array, require_rank, scalar, widened
+from flexdelegate.ops.dims import Dims
+from flexdelegate.ops.operands import Operand
 
 _WIDE_ROW = 8
 _MANY_ELEMENTS = 1 << 13
@@ -97,8 +99,24 @@ _SORTED: dict[str, Function] = {
     "Min": partial(_extreme, np.minimum),
     "Mean": _mean,
 }
+
+
+def _sorted_shape(data: Operand, *rest: Operand) -> Dims:
+    """The ids come last."""
+    ids = rest[-1].value
+    return (None if ids is None else _sorted_count(ids), *data.of_min_rank(1)[1:])
+
+
+def _unsorted_shape(data: Operand, segment_ids: Operand, num_segments: Operand) -> Dims:
+    return (num_segments.element(), *data.shape[segment_ids.rank :])
+
+
+def _counted_shape(data: Operand, indices: Operand, segment_ids: Operand, count: Operand) -> Dims:
+    return (count.element(), *data.of_min_rank(1)[1:])
+
+
 for _name, _function in _SORTED.items():
-    kernel(f"Segment{_name}", shape=given("segment_ids"))(partial(_sorted, _function))
+    kernel(f"Segment{_name}", shape=_sorted_shape)(partial(_sorted, _function))
 
 
 def _largest_finite(dtype: np.dtype[Any]) -> float:
@@ -125,7 +143,7 @@ def _unsorted(ufunc: np.ufunc, data: Array, segment_ids: Array, num_segments: Ar
 
 
 for _name, _ufunc in {"Sum": np.add, "Prod": np.multiply, "Max": np.maximum, "Min": np.minimum}.items():
-    kernel(f"UnsortedSegment{_name}", f"Segment{_name}V2", shape=given("num_segments"))(partial(_unsorted, _ufunc))
+    kernel(f"UnsortedSegment{_name}", f"Segment{_name}V2", shape=_unsorted_shape)(partial(_unsorted, _ufunc))
 
 
 def _normalized(rows: Array, how: str, ids: Array) -> Array:
@@ -174,7 +192,7 @@ def _sparse_grad_v2(how: str, grad: Array, indices: Array, segment_ids: Array, d
 
 for _name in ("Sum", "Mean", "SqrtN"):
     _op = f"SparseSegment{_name}"
-    kernel(_op, shape=given("segment_ids"), ignores=("sparse_gradient",))(partial(_sparse, _name))
-    kernel(f"{_op}WithNumSegments", shape=given("num_segments"), ignores=("sparse_gradient",))(partial(_sparse, _name))
-    kernel(f"{_op}Grad", shape=given("output_dim0"))(partial(_sparse_grad, _name))
+    kernel(_op, shape=_sorted_shape, ignores=("sparse_gradient",))(partial(_sparse, _name))
+    kernel(f"{_op}WithNumSegments", shape=_counted_shape, ignores=("sparse_gradient",))(partial(_sparse, _name))
+    kernel(f"{_op}Grad", shape=_counted_shape)(partial(_sparse_grad, _name))
     kernel(f"{_op}GradV2")(partial(_sparse_grad_v2, _name))

@@ -8,8 +8,11 @@ from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.math.matmul import adjoint_of, require_matrices
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import SAME, given
+from flexdelegate.kernels.shape_rules import SAME, given, shaped
 from flexdelegate.kernels.values import Array, require_rank, widened
+from flexdelegate.ops.dims import Dims
+from flexdelegate.ops.operands import Operand
+from flexdelegate.ops.shapes import broadcast_shape
 
 _DIRECT_SIZE = 32
 
@@ -26,7 +29,7 @@ def _solve(matrix: Array, rhs: Array) -> Array:
     return np.linalg.solve(matrix, rhs[(None,) * (matrix.ndim - rhs.ndim)])
 
 
-@kernel("MatrixInverse", "BatchMatrixInverse", shape=SAME)
+@kernel("MatrixInverse", "BatchMatrixInverse", shape=SAME, uses_blas=True)
 def inverse(x: Array, *, adjoint: bool) -> Array:
     require_matrices(x, square=True)
     try:
@@ -35,7 +38,7 @@ def inverse(x: Array, *, adjoint: bool) -> Array:
         raise InvalidArgumentError("the matrix is not invertible") from None
 
 
-@kernel("MatrixSolve", "BatchMatrixSolve", shape=given("matrix"))
+@kernel("MatrixSolve", "BatchMatrixSolve", shape=shaped(1), uses_blas=True)
 def solve(matrix: Array, rhs: Array, *, adjoint: bool) -> Array:
     _require_system(matrix, rhs, square=True)
     try:
@@ -57,7 +60,11 @@ def _back_substitute(upper: Array, rhs: Array) -> Array:
     return np.concatenate([first, last], -2)
 
 
-@kernel("MatrixTriangularSolve", "BatchMatrixTriangularSolve", shape=given())
+def _solution_shape(matrix: Operand, rhs: Operand) -> Dims:
+    return (*broadcast_shape(matrix.of_min_rank(2)[:-2], rhs.of_min_rank(2)[:-2]), *rhs.shape[-2:])
+
+
+@kernel("MatrixTriangularSolve", "BatchMatrixTriangularSolve", shape=_solution_shape, uses_blas=True)
 def triangular_solve(matrix: Array, rhs: Array, *, lower: bool, adjoint: bool) -> Array:
     _require_system(matrix, rhs, square=True, broadcasts=True)
     matrix = widened(adjoint_of(matrix) if adjoint else matrix)
@@ -67,7 +74,7 @@ def triangular_solve(matrix: Array, rhs: Array, *, lower: bool, adjoint: bool) -
     return solution[..., order, :].astype(rhs.dtype, copy=False)
 
 
-@kernel("MatrixSolveLs", "BatchMatrixSolveLs", shape=given("matrix", "l2_regularizer"))
+@kernel("MatrixSolveLs", "BatchMatrixSolveLs", shape=given("matrix", "l2_regularizer"), uses_blas=True)
 def least_squares(matrix: Array, rhs: Array, l2_regularizer: Array, *, fast: bool) -> Array:
     _require_system(matrix, rhs, square=False)
     require_rank(l2_regularizer, 0, "l2_regularizer")
@@ -96,7 +103,7 @@ def _require_diagonals(diagonals: Array, count: int, rhs: Array) -> None:
         raise InvalidArgumentError(f"diagonals {list(diagonals.shape)} do not fit right-hand sides {list(rhs.shape)}")
 
 
-@kernel("TridiagonalSolve", shape=given(), ignores=("partial_pivoting",))
+@kernel("TridiagonalSolve", shape=shaped(1), ignores=("partial_pivoting",), uses_blas=True)
 def tridiagonal_solve(diagonals: Array, rhs: Array) -> Array:
     """Always pivots, which changes only the rounding. A singular matrix gives NaN."""
     import scipy.linalg
@@ -116,7 +123,7 @@ def tridiagonal_solve(diagonals: Array, rhs: Array) -> Array:
     return out
 
 
-@kernel("TridiagonalMatMul", shape=given())
+@kernel("TridiagonalMatMul", shape=shaped(3))
 def tridiagonal_mat_mul(above: Array, main: Array, below: Array, rhs: Array) -> Array:
     for diagonal in (above, main, below):
         _require_diagonals(diagonal, 1, rhs)

@@ -13,8 +13,10 @@ from flexdelegate.kernels.nn import windows
 from flexdelegate.kernels.nn.correlate import correlate, filter_gradient, input_gradient
 from flexdelegate.kernels.nn.sliding import channels_last, in_format, output_like, stand_in
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import SAME, given
+from flexdelegate.kernels.shape_rules import SAME, given, shaped, sized_by
 from flexdelegate.kernels.values import Array, Shape, require_rank, widened
+from flexdelegate.ops.dims import Dims, is_known, product
+from flexdelegate.ops.operands import Operand
 
 
 def grouped_filter_shape(shape: Shape, channels: int, depthwise: bool) -> Shape:
@@ -99,27 +101,58 @@ def backprop_filter(
     return filter_gradient(images, grad, shape, window).reshape(weights.shape).astype(x.dtype, copy=False)
 
 
-kernel("Conv2D", shape=given())(partial(convolve, rank=4))
-kernel("Conv3D", shape=given())(partial(convolve, rank=5))
-kernel("DepthwiseConv2dNative", shape=given())(partial(convolve, rank=4, depthwise=True))
+def _convolved_shape(
+    x: Operand,
+    weights: Operand,
+    *,
+    depthwise: bool = False,
+    strides: Sequence[int],
+    padding: str,
+    data_format: str,
+    dilations: Sequence[int],
+    explicit_paddings: Sequence[int] = (),
+) -> Dims:
+    *size, depth, outputs = weights.of_min_rank(3)
+    channels = windows.channel_count(x.of_rank(weights.rank), data_format)
+    if is_known(channels) and is_known(depth) and is_known(outputs):
+        grouped_filter_shape((depth, outputs), channels, depthwise)
+    count = product([depth, outputs]) if depthwise else outputs
+    return windows.output_shape(x.shape, count, size, strides, padding, data_format, dilations, explicit_paddings)
 
-_SIZED = given("sizes")
-kernel("Conv2DBackpropInput", shape=_SIZED)(partial(backprop_input, rank=4, sized=True))
-kernel("Conv2DBackpropInputV2", shape=SAME)(partial(backprop_input, rank=4, sized=False))
-kernel("Conv3DBackpropInput", shape=SAME)(partial(backprop_input, rank=5, sized=False))
-kernel("Conv3DBackpropInputV2", shape=_SIZED)(partial(backprop_input, rank=5, sized=True))
-kernel("DepthwiseConv2dNativeBackpropInput", shape=_SIZED)(partial(backprop_input, rank=4, sized=True, depthwise=True))
 
-kernel("Conv2DBackpropFilter", shape=_SIZED)(partial(backprop_filter, rank=4, sized=True))
-kernel("Conv2DBackpropFilterV2", shape=given())(partial(backprop_filter, rank=4, sized=False))
-kernel("Conv3DBackpropFilter", shape=given())(partial(backprop_filter, rank=5, sized=False))
-kernel("Conv3DBackpropFilterV2", shape=_SIZED)(partial(backprop_filter, rank=5, sized=True))
-kernel("DepthwiseConv2dNativeBackpropFilter", shape=_SIZED)(
+def _input_shape(sizes: Operand, weights: Operand, grad: Operand, *, data_format: str) -> Dims:
+    if len(dims := sizes.elements()) != 2:
+        return dims
+    batch, depth = grad.of_rank(4)[0], weights.of_rank(4)[2]
+    return (batch, depth, *dims) if windows.channels_first(data_format) else (batch, *dims, depth)
+
+
+kernel("Conv2D", shape=_convolved_shape, uses_blas=True)(partial(convolve, rank=4))
+kernel("Conv3D", shape=_convolved_shape, uses_blas=True)(partial(convolve, rank=5))
+kernel("DepthwiseConv2dNative", shape=partial(_convolved_shape, depthwise=True), uses_blas=True)(
+    partial(convolve, rank=4, depthwise=True)
+)
+
+kernel("Conv2DBackpropInput", shape=_input_shape, uses_blas=True)(partial(backprop_input, rank=4, sized=True))
+kernel("Conv2DBackpropInputV2", shape=SAME, uses_blas=True)(partial(backprop_input, rank=4, sized=False))
+kernel("Conv3DBackpropInput", shape=SAME, uses_blas=True)(partial(backprop_input, rank=5, sized=False))
+kernel("Conv3DBackpropInputV2", shape=sized_by(0, rank=5), uses_blas=True)(partial(backprop_input, rank=5, sized=True))
+kernel("DepthwiseConv2dNativeBackpropInput", shape=sized_by(0, rank=4), uses_blas=True)(
+    partial(backprop_input, rank=4, sized=True, depthwise=True)
+)
+
+kernel("Conv2DBackpropFilter", shape=sized_by(1, rank=4), uses_blas=True)(partial(backprop_filter, rank=4, sized=True))
+kernel("Conv2DBackpropFilterV2", shape=shaped(1), uses_blas=True)(partial(backprop_filter, rank=4, sized=False))
+kernel("Conv3DBackpropFilter", shape=shaped(1), uses_blas=True)(partial(backprop_filter, rank=5, sized=False))
+kernel("Conv3DBackpropFilterV2", shape=sized_by(1, rank=5), uses_blas=True)(
+    partial(backprop_filter, rank=5, sized=True)
+)
+kernel("DepthwiseConv2dNativeBackpropFilter", shape=sized_by(1, rank=4), uses_blas=True)(
     partial(backprop_filter, rank=4, sized=True, depthwise=True)
 )
 
 
-@kernel("Conv", shape=given())
+@kernel("Conv", shape=given(), uses_blas=True)
 def conv(
     x: Array,
     weights: Array,

@@ -8,7 +8,7 @@ from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.nn import windows
 from flexdelegate.kernels.nn.sliding import lowest, offsets, output_like
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import SAME, given
+from flexdelegate.kernels.shape_rules import SAME, given, shaped
 from flexdelegate.kernels.values import Array, require_rank
 
 
@@ -62,7 +62,7 @@ def dilation_backprop_input(
     return out
 
 
-@kernel("Dilation2DBackpropFilter", shape=given())
+@kernel("Dilation2DBackpropFilter", shape=shaped(1))
 def dilation_backprop_filter(
     x: Array, weights: Array, grad: Array, *, strides: list[int], rates: list[int], padding: str
 ) -> Array:

@@ -12,7 +12,7 @@ from flexdelegate.kernels.shape_rules import given
 from flexdelegate.kernels.values import Array, require_rank
 
 
-@kernel("FusedPadConv2D", shape=given("paddings"))
+@kernel("FusedPadConv2D", shape=given("paddings"), uses_blas=True)
 def pad_and_convolve(
     x: Array, paddings: Array, weights: Array, *, mode: str, strides: list[int], padding: str
 ) -> Array:
@@ -24,7 +24,7 @@ def pad_and_convolve(
     return convolve(first, weights, rank=4, strides=strides, padding=padding, place=centred).repeat(len(x), axis=0)
 
 
-@kernel("FusedResizeAndPadConv2D", shape=given("size", "paddings"))
+@kernel("FusedResizeAndPadConv2D", shape=given("size", "paddings"), uses_blas=True)
 def resize_pad_and_convolve(
     x: Array,
     size: Array,

@@ -9,10 +9,12 @@ import numpy as np
 
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.nn.sliding import channels_last, in_format, require_shape
-from flexdelegate.kernels.nn.windows import channels_first
+from flexdelegate.kernels.nn.windows import channel_count, channels_first
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import SAME, given
+from flexdelegate.kernels.shape_rules import SAME, given, shaped
 from flexdelegate.kernels.values import Array, require_rank, widened
+from flexdelegate.ops.dims import Dims
+from flexdelegate.ops.operands import Operand
 
 
 def _channel_sums(x: Array) -> Array:
@@ -43,7 +45,11 @@ def bias_add(x: Array, bias: Array, *, data_format: str = "NHWC") -> Array:
     return x + bias
 
 
-@kernel("BiasAddGrad", shape=given())
+def _bias_shape(grad: Operand, *, data_format: str) -> Dims:
+    return (channel_count(grad.of_min_rank(2), data_format),)
+
+
+@kernel("BiasAddGrad", shape=_bias_shape, uses_blas=True)
 def bias_add_grad(grad: Array, *, data_format: str) -> Array:
     _require_channels(grad)
     return _channel_sums(channels_last(widened(grad), data_format)).astype(grad.dtype, copy=False)
@@ -97,11 +103,19 @@ def fused_batch_norm(
     return (in_format(y, data_format, x.dtype), mean, variance, used_mean, used_variance, reserve)[:outputs]
 
 
-kernel("FusedBatchNorm", "FusedBatchNormV2", shape=given())(partial(fused_batch_norm, outputs=5))
-kernel("FusedBatchNormV3", shape=given())(partial(fused_batch_norm, outputs=6))
+kernel("FusedBatchNorm", "FusedBatchNormV2", shape=shaped(0, 1, 1, 1, 1), uses_blas=True)(
+    partial(fused_batch_norm, outputs=5)
+)
+kernel("FusedBatchNormV3", shape=shaped(0, 1, 1, 1, 1, ()), uses_blas=True)(partial(fused_batch_norm, outputs=6))
 
 
-@kernel("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3", shape=given())
+@kernel(
+    "FusedBatchNormGrad",
+    "FusedBatchNormGradV2",
+    "FusedBatchNormGradV3",
+    shape=shaped(0, 2, 2, (0,), (0,)),
+    uses_blas=True,
+)
 def fused_batch_norm_grad(
     grad: Array,
     x: Array,
@@ -147,7 +161,7 @@ def global_batch_norm(
     return ((widened(x) - mean) * factor + beta).astype(x.dtype, copy=False)
 
 
-@kernel("BatchNormWithGlobalNormalizationGrad", shape=given())
+@kernel("BatchNormWithGlobalNormalizationGrad", shape=given(), uses_blas=True)
 def global_batch_norm_grad(
     x: Array,
     mean: Array,

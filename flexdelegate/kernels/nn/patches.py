@@ -6,13 +6,21 @@ import math
 
 from flexdelegate import limits
 from flexdelegate.kernels.nn.sliding import patches
-from flexdelegate.kernels.nn.windows import forward_window, pool_window
+from flexdelegate.kernels.nn.windows import forward_window, output_shape, pool_window
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import given
 from flexdelegate.kernels.values import Array
+from flexdelegate.ops.dims import Dims, product
+from flexdelegate.ops.operands import Operand
 
 
-@kernel("ExtractImagePatches", "ExtractVolumePatches", shape=given())
+def _patches_shape(
+    x: Operand, *, ksizes: list[int], strides: list[int], padding: str, rates: list[int] | None = None
+) -> Dims:
+    depth = product([*ksizes, x.of_min_rank(3)[-1]])
+    return output_shape(x.shape, depth, ksizes[1:-1], strides, padding, dilations=rates)
+
+
+@kernel("ExtractImagePatches", "ExtractVolumePatches", shape=_patches_shape)
 def extract_patches(
     x: Array, *, ksizes: list[int], strides: list[int], padding: str, rates: list[int] | None = None
 ) -> Array:

@@ -21,16 +21,30 @@ from flexdelegate.kernels.nn.sliding import (
     spread_windows,
     stand_in,
 )
-from flexdelegate.kernels.nn.windows import Window, channels_first, forward_window, pool_window, spatial
+from flexdelegate.kernels.nn.windows import Window, channels_first, forward_window, output_shape, pool_window, spatial
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import SAME, given
+from flexdelegate.kernels.shape_rules import SAME, given, shaped, sized_by
 from flexdelegate.kernels.values import Array, require_rank, widened
+from flexdelegate.ops.dims import Dims, quotient
+from flexdelegate.ops.operands import Operand, require
+from flexdelegate.ops.shapes import replaced
 from flexdelegate.protos.dtypes import DType
 
 Ints = Sequence[int]
 
 
-@kernel("MaxPool", "MaxPool3D", shape=given())
+def _pooled_shape(
+    x: Operand, *, ksize: Ints, strides: Ints, padding: str, data_format: str = "NHWC", explicit_paddings: Ints = ()
+) -> Dims:
+    require(len(ksize) == x.rank > 2)
+    axis = 1 if channels_first(data_format) else x.rank - 1
+    if ksize[axis] > 1:
+        return replaced(x.shape, axis, quotient([x.shape[axis]], [ksize[axis]]))
+    size = spatial(ksize, data_format)
+    return output_shape(x.shape, x.shape[axis], size, strides, padding, data_format, None, explicit_paddings)
+
+
+@kernel("MaxPool", "MaxPool3D", shape=_pooled_shape)
 def max_pool(
     x: Array, *, ksize: Ints, strides: Ints, padding: str, data_format: str, explicit_paddings: Ints = ()
 ) -> Array:
@@ -124,7 +138,7 @@ def _scatter(index: Array, grad: Array, x: Array) -> Array:
     return np.bincount(index.ravel(), widened(grad).ravel(), x.size).reshape(x.shape)
 
 
-@kernel("MaxPoolWithArgmax", shape=given())
+@kernel("MaxPoolWithArgmax", shape=_pooled_shape)
 def max_pool_with_argmax(
     x: Array, *, ksize: Ints, strides: Ints, padding: str, include_batch_in_index: bool, Targmax: DType
 ) -> tuple[Array, Array]:
@@ -141,7 +155,7 @@ def _given_argmax(x: Array, argmax: Array, ksize: Ints, strides: Ints, padding: 
     require_rank(x, 4, "input")
     output_like(argmax, pool_window(x.shape, ksize, strides, padding), len(x), x.shape[-1], "NHWC", "argmax")
     starts = _image_starts(x)
-    within = _rows(argmax) - starts * has_batch
+    within = _rows(argmax) - starts if has_batch else _rows(argmax)
     if within.size and not 0 <= within.min() <= within.max() < x.size // len(x):
         raise InvalidArgumentError(f"argmax points outside its image, in an input of shape {list(x.shape)}")
     return (within + starts).reshape(argmax.shape)
@@ -156,7 +170,7 @@ def max_pool_grad_with_argmax(
     return _scatter(index, grad, x).astype(grad.dtype)
 
 
-@kernel("MaxPoolGradGradWithArgmax", shape=given())
+@kernel("MaxPoolGradGradWithArgmax", shape=shaped(2))
 def max_pool_grad_grad_with_argmax(
     x: Array, grad: Array, argmax: Array, *, ksize: Ints, strides: Ints, padding: str, include_batch_in_index: bool
 ) -> Array:
@@ -199,7 +213,7 @@ def max_pool_3d_grad(
     return in_format(out, data_format, grad.dtype)
 
 
-@kernel("MaxPoolGradGrad", "MaxPool3DGradGrad", shape=given())
+@kernel("MaxPoolGradGrad", "MaxPool3DGradGrad", shape=shaped(1))
 def max_pool_grad_grad(
     x: Array, pooled: Array, grad: Array, *, ksize: Ints, strides: Ints, padding: str, data_format: str
 ) -> Array:
@@ -230,7 +244,7 @@ def max_pool_v2(x: Array, ksize: Array, strides: Array, *, padding: str, data_fo
     return _window_from_inputs(max_pool, x, ksize, strides, padding=padding, data_format=data_format)
 
 
-@kernel("MaxPoolGradGradV2", shape=given("ksize", "strides"))
+@kernel("MaxPoolGradGradV2", shape=shaped(1))
 def max_pool_grad_grad_v2(
     x: Array, pooled: Array, grad: Array, ksize: Array, strides: Array, *, padding: str, data_format: str
 ) -> Array:
@@ -249,14 +263,14 @@ def window_counts(window: Window) -> Array | int:
     return reduce(np.multiply.outer, [end - start for start, end in _bounds(window)])[..., None]
 
 
-@kernel("AvgPool", "AvgPool3D", shape=given())
+@kernel("AvgPool", "AvgPool3D", shape=_pooled_shape)
 def avg_pool(x: Array, *, ksize: Ints, strides: Ints, padding: str, data_format: str) -> Array:
     window = forward_window(pool_window(x.shape, ksize, strides, padding, data_format), padding)
     total = reduce_windows(channels_last(widened(x), data_format), window, np.add, 0)
     return in_format(total / np.asarray(window_counts(window), total.dtype), data_format, x.dtype)
 
 
-@kernel("AvgPoolGrad", "AvgPool3DGrad", shape=given("sizes"))
+@kernel("AvgPoolGrad", "AvgPool3DGrad", shape=sized_by(0))
 def avg_pool_grad(sizes: Array, grad: Array, *, ksize: Ints, strides: Ints, padding: str, data_format: str) -> Array:
     x = stand_in(sizes, "orig_input_shape")
     window = pool_window(x.shape, ksize, strides, padding, data_format)

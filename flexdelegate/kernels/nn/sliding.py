@@ -64,8 +64,8 @@ def patches(x: Array, window: Window) -> Array:
         padded = np.ascontiguousarray(x)
     batch, *steps, channel = padded.strides
     # A stride or dilation that is never applied may be too large to express in bytes.
-    between = [step * stride * (n > 1) for step, stride, n in zip(steps, window.strides, window.output)]
-    within = [step * dilation * (n > 1) for step, dilation, n in zip(steps, window.dilations, window.size)]
+    between = [step * stride if n > 1 else 0 for step, stride, n in zip(steps, window.strides, window.output)]
+    within = [step * dilation if n > 1 else 0 for step, dilation, n in zip(steps, window.dilations, window.size)]
     return np.ndarray(shape, x.dtype, padded, strides=(batch, *between, *within, channel))
 
 

@@ -1,15 +1,19 @@
-"""The geometry of sliding windows, on ints and shapes alone: padding, output sizes and data formats."""
+"""The geometry of sliding windows, on sizes and shapes alone: padding, output sizes and data formats."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from flexdelegate.errors import InvalidArgumentError, UnimplementedError
 from flexdelegate.kernels.values import Shape
+from flexdelegate.ops.dims import Dim, Dims, is_known
+
+T = TypeVar("T")
 
 _CHANNELS_FIRST = {"NHWC": False, "NDHWC": False, "NCHW": True, "NCDHW": True}
+_ANY_LENGTH = 1 << 40
 
 
 class Window(NamedTuple):
@@ -38,7 +42,7 @@ def channels_first(data_format: str) -> bool:
     return _CHANNELS_FIRST[data_format]
 
 
-def spatial(values: Sequence[int], data_format: str) -> Shape:
+def spatial(values: Sequence[T], data_format: str) -> tuple[T, ...]:
     """The entries of a shape or per-dimension attribute other than those of the batch and the channels."""
     return tuple(values[2:] if channels_first(data_format) else values[1:-1])
 
@@ -88,6 +92,33 @@ def pool_window(
     return window(shape, size, strides, padding, data_format, dilations, explicit_paddings)
 
 
+def output_shape(
+    shape: Dims,
+    channels: Dim,
+    size: Sequence[Dim],
+    strides: Sequence[int],
+    padding: str,
+    data_format: str = "NHWC",
+    dilations: Sequence[int] | None = None,
+    explicit_paddings: Sequence[int] = (),
+) -> Dims:
+    """For shape rules: the output of `window`, where any size may be unknown."""
+    stand_in = tuple(dim if is_known(dim) else _ANY_LENGTH for dim in shape)
+    reach = [dim if is_known(dim) else 1 for dim in size]
+    found = window(stand_in, reach, strides, padding, data_format, dilations, explicit_paddings)
+    dims: list[Dim] = []
+    for dim, span, before, after in zip(spatial(shape, data_format), size, found.input, found.output):
+        if not is_known(span) and padding != "SAME":
+            dims.append(None)
+        else:
+            dims.append(after if is_known(dim) else dim if after == before else None)
+    return (shape[0], channels, *dims) if channels_first(data_format) else (shape[0], *dims, channels)
+
+
+def channel_count(shape: Dims, data_format: str) -> Dim:
+    return shape[1 if channels_first(data_format) else -1]
+
+
 @lru_cache(maxsize=1024)
 def centred(window: Window, padding: str) -> Window:
     """The window moved so that inputs which a long stride leaves over fall at both ends; `before` may turn negative.
@@ -98,7 +129,8 @@ def centred(window: Window, padding: str) -> Window:
     if 0 in window.output or max(window.dilations) > 1:
         return window
     axes = zip(window.input, window.size, window.strides, window.output)
-    spare = [length - (output - 1) * stride - size - (padding == "VALID") for length, size, stride, output in axes]
+    held_back = 1 if padding == "VALID" else 0
+    spare = [length - (output - 1) * stride - size - held_back for length, size, stride, output in axes]
     return window._replace(before=tuple(pad - max(count, 0) // 2 for pad, count in zip(window.before, spare)))
 
 

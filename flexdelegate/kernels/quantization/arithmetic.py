@@ -49,13 +49,13 @@ def multiply(x: Array, y: Array, *bounds: Array, Toutput: DType) -> Quantized:
     return span.with_levels(_wrapped(x * y))
 
 
-@kernel("QuantizedMatMul", shape=given(), ignores=("Tactivation",))
+@kernel("QuantizedMatMul", shape=given(), ignores=("Tactivation",), uses_blas=True)
 def matmul(a: Array, b: Array, *bounds: Array, Toutput: DType, transpose_a: bool, transpose_b: bool) -> Quantized:
     a, b, span = _factors(a, b, bounds, Toutput)
     return span.with_levels(_wrapped(mat_mul(a, b, transpose_a=transpose_a, transpose_b=transpose_b)))
 
 
-@kernel("QuantizedConv2D", shape=given())
+@kernel("QuantizedConv2D", shape=given(), uses_blas=True)
 def conv(
     x: Array, weights: Array, *bounds: Array, out_type: DType, strides: list[int], padding: str, dilations: list[int]
 ) -> Quantized:

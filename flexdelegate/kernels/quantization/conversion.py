@@ -78,9 +78,8 @@ def dequantize(
     elif mode == "MIN_COMBINED":
         x = (np.atleast_1d(levels).astype(np.float32) - bottom) * ((high - low) / (top - bottom)) + low
     elif mode == "SCALED":
-        x = levels.astype(np.float32) * (
-            np.maximum(low / (bottom + narrow_range), high / top) if bottom else high / top
-        )
+        lowest = bottom + 1 if narrow_range else bottom
+        x = levels.astype(np.float32) * (np.maximum(low / lowest, high / top) if bottom else high / top)
     else:
         raise _unknown(mode)
     return x.reshape(levels.shape).astype(dtype, copy=False)

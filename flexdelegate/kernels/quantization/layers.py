@@ -18,7 +18,7 @@ from flexdelegate.kernels.nn.sliding import reduce_windows
 from flexdelegate.kernels.nn.windows import pool_window
 from flexdelegate.kernels.quantization.ranges import Quantized, Range, as_int64, require_dtype
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import given
+from flexdelegate.kernels.shape_rules import given, shaped
 from flexdelegate.kernels.values import Array, require_rank
 from flexdelegate.protos.dtypes import DType
 
@@ -67,7 +67,7 @@ def quantized_avg_pool(
     return Range.of(low, high).with_levels(truncating_divide(total, np.asarray(window_counts(window))).astype(x.dtype))
 
 
-@kernel("QuantizedInstanceNorm", shape=given())
+@kernel("QuantizedInstanceNorm", shape=shaped(0, (), ()))
 def instance_norm(
     x: Array,
     low: Array,

@@ -88,7 +88,7 @@ def fake_quant_grad(
     grad: Array, x: Array, low: Array, high: Array, *, per_channel: bool, num_bits: int, narrow_range: bool
 ) -> tuple[Array, Array, Array]:
     within, below, above = _fake_gradients(grad, x, _input_range(x, low, high, per_channel), num_bits, narrow_range)
-    axes = tuple(range(x.ndim - per_channel))
+    axes = tuple(range(x.ndim - 1 if per_channel else x.ndim))
     return within, below.sum(axes), above.sum(axes)
 
 
@@ -126,14 +126,17 @@ def quantize_and_dequantize(
     narrow_range: bool = False,
     axis: int = -1,
 ) -> Array:
-    if not 0 < num_bits < 63 - signed_input:
+    if not 0 < num_bits < (62 if signed_input else 63):
         raise InvalidArgumentError(f"num_bits {num_bits} is out of range")
     if round_mode not in _ROUNDING:
         raise InvalidArgumentError(f"round_mode must be HALF_TO_EVEN or HALF_UP, not {round_mode!r}")
     wide = widened(x)
     span = Range.along(x, axis, widened(low), widened(high)).ordered() if range_given else _range_of_values(wide, axis)
-    top = 2.0 ** (num_bits - signed_input) - 1
-    bottom = narrow_range - top - 1 if signed_input else 0
+    if signed_input:
+        top = 2.0 ** (num_bits - 1) - 1
+        bottom = -top if narrow_range else -top - 1
+    else:
+        top, bottom = 2.0**num_bits - 1, 0
     from_low, from_high = scale_to_fit(span, bottom, top)
     low_decides = from_low < from_high
     step = np.where(low_decides, span.low / bottom, span.high / top)

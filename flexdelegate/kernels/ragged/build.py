@@ -11,6 +11,9 @@ from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.ragged.splits import longest, nested_lengths, ranges, splits_of
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.values import Array, Shape, require_rank, scalar, widened
+from flexdelegate.ops.dims import Dims, product, total
+from flexdelegate.ops.operands import Operand
+from flexdelegate.ops.shapes import common
 from flexdelegate.protos.dtypes import DType
 
 
@@ -19,7 +22,14 @@ def uniform_splits(shape: Shape, dtype: np.dtype) -> list[Array]:
     return [np.arange(math.prod(shape[:axis]) + 1, dtype=dtype) * shape[axis] for axis in range(1, len(shape))]
 
 
-@kernel("RaggedGather", ignores=("OUTPUT_RAGGED_RANK",))
+def _gathered_shapes(*inputs: Operand, OUTPUT_RAGGED_RANK: int) -> list[Dims]:
+    *_, values, indices = inputs
+    rows = [(total([product(indices.shape[: depth + 1]), 1]),) for depth in range(indices.rank)]
+    splits: list[Dims] = [*rows, *[(None,)] * OUTPUT_RAGGED_RANK]
+    return [*splits[:OUTPUT_RAGGED_RANK], (None, *values.of_min_rank(1)[1:])]
+
+
+@kernel("RaggedGather", shape=_gathered_shapes, ignores=("OUTPUT_RAGGED_RANK",))
 def ragged_gather(nested_splits: list[Array], values: Array, indices: Array) -> tuple[list[Array], Array]:
     if not nested_splits:
         raise InvalidArgumentError("a ragged tensor needs at least one vector of row splits")
@@ -38,7 +48,12 @@ def ragged_gather(nested_splits: list[Array], values: Array, indices: Array) -> 
     return gathered if indices.ndim else gathered[1:], values[chosen]
 
 
-@kernel("RaggedRange")
+def _range_shapes(*bounds: Operand) -> list[Dims]:
+    lengths = [dim for x in bounds for dim in x.of_rank(0, 1)]
+    return [(total([common(*lengths) if lengths else 1, 1]),), (None,)]
+
+
+@kernel("RaggedRange", shape=_range_shapes)
 def ragged_range(starts: Array, ends: Array, deltas: Array, *, Tsplits: DType) -> tuple[Array, Array]:
     shapes = {starts.shape, ends.shape, deltas.shape} - {()}
     if len(shapes) > 1 or any(len(shape) > 1 for shape in shapes):

@@ -12,11 +12,26 @@ from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.ragged.splits import lengths_of, longest, nested_lengths, ranges, row_ids, sparse_layout
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.values import Array, scalar
+from flexdelegate.ops.dims import Dims, product, total
+from flexdelegate.ops.operands import Operand, require
 
 _FEW_ROWS = 64
 
 
-@kernel("RaggedTensorToTensor")
+def _dense_shape(
+    shape: Operand, values: Operand, default: Operand, *partitions: Operand, row_partition_types: list[str]
+) -> Dims:
+    require(len(partitions) == len(row_partition_types) > 0)
+    if row_partition_types[0] == "FIRST_DIM_SIZE":
+        found = (partitions[0].element(), *[None] * (len(partitions) - 1))
+    else:
+        found = (total([product(partitions[0].shape), -1]), *[None] * len(partitions))
+    inner = values.of_min_rank(1)[1:]
+    asked = shape.elements(len(found) + len(inner)) if shape.rank else (-1,) * len(found)
+    return (*[own if size == -1 else size for size, own in zip(asked, found)], *inner)
+
+
+@kernel("RaggedTensorToTensor", shape=_dense_shape)
 def ragged_tensor_to_tensor(
     shape: Array, values: Array, default: Array, partitions: list[Array], *, row_partition_types: list[str]
 ) -> Array:

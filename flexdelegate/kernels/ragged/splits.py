@@ -10,6 +10,13 @@ import numpy as np
 
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.values import Array
+from flexdelegate.ops.dims import Dims, product, total
+from flexdelegate.ops.operands import Operand
+
+
+def splits_shape(x: Operand) -> Dims:
+    """The shape of the splits that give each element of `x` a row."""
+    return (total([product(x.shape), 1]),)
 
 
 def splits_of(lengths: Array | Iterable[int], dtype: Any = np.int64) -> Array:

@@ -14,8 +14,11 @@ from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.random import distributions, philox, rejection
 from flexdelegate.kernels.random.philox import BLOCKS_PER_VALUE, Stream, from_key, from_seed, reserve
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import SAME, given
+from flexdelegate.kernels.shape_rules import SAME, SCALAR, shaped, sized_by
 from flexdelegate.kernels.values import Array, Shape, require_rank
+from flexdelegate.ops.dims import Dims
+from flexdelegate.ops.effects import Effect
+from flexdelegate.ops.operands import Operand
 from flexdelegate.protos.dtypes import DType
 
 State = dict[str, Any]
@@ -52,25 +55,25 @@ for _fill, _stateful_op, _seeded_op in (
     (distributions.full_integers, None, "StatelessRandomUniformFullInt"),
 ):
     if _stateful_op:
-        kernel(_stateful_op)(partial(stateful, _fill))
-    kernel(_seeded_op, shape=given("shape"))(partial(seeded, _fill))
-    kernel(f"{_seeded_op}V2", shape=given("shape", "alg"))(partial(keyed, _fill))
+        kernel(_stateful_op, shape=sized_by(0), effects=Effect.RANDOM)(partial(stateful, _fill))
+    kernel(_seeded_op, shape=sized_by(0), effects=Effect.SEEDED)(partial(seeded, _fill))
+    kernel(f"{_seeded_op}V2", shape=sized_by(0), effects=Effect.SEEDED)(partial(keyed, _fill))
 
 
-@kernel("RandomUniformInt")
+@kernel("RandomUniformInt", shape=sized_by(0), effects=Effect.RANDOM)
 def random_uniform_int(shape: Array, minval: Array, maxval: Array, *, seed: int, seed2: int, state: State) -> Array:
     dims, count = _dims(shape)
     stream = reserve(state, seed, seed2, count * BLOCKS_PER_VALUE)
     return distributions.integers(stream, count, minval, maxval).reshape(dims)
 
 
-@kernel("StatelessRandomUniformInt", shape=given("shape", "minval", "maxval"))
+@kernel("StatelessRandomUniformInt", shape=sized_by(0), effects=Effect.SEEDED)
 def seeded_uniform_int(shape: Array, seed: Array, minval: Array, maxval: Array) -> Array:
     dims, count = _dims(shape)
     return distributions.integers(from_seed(seed), count, minval, maxval).reshape(dims)
 
 
-@kernel("StatelessRandomUniformIntV2", shape=given("shape", "alg", "minval", "maxval"))
+@kernel("StatelessRandomUniformIntV2", shape=sized_by(0), effects=Effect.SEEDED)
 def keyed_uniform_int(shape: Array, key: Array, counter: Array, alg: Array, minval: Array, maxval: Array) -> Array:
     dims, count = _dims(shape)
     return distributions.integers(from_key(key, counter, alg), count, minval, maxval).reshape(dims)
@@ -83,7 +86,11 @@ def _sample_count(logits: Array, num_samples: Array) -> int:
     return limits.checked_shape((len(logits), int(num_samples)), 8)[1]
 
 
-@kernel("Multinomial")
+def _samples_shape(logits: Operand, num_samples: Operand, *_: Operand) -> Dims:
+    return (logits.of_rank(2)[0], num_samples.element())
+
+
+@kernel("Multinomial", shape=_samples_shape, effects=Effect.RANDOM)
 def multinomial(
     logits: Array, num_samples: Array, *, output_dtype: DType, seed: int, seed2: int, state: State
 ) -> Array:
@@ -92,18 +99,18 @@ def multinomial(
     return distributions.categories(stream, logits, samples).astype(output_dtype)
 
 
-@kernel("StatelessMultinomial", shape=given("num_samples"))
+@kernel("StatelessMultinomial", shape=_samples_shape, effects=Effect.SEEDED)
 def seeded_multinomial(logits: Array, num_samples: Array, seed: Array, *, output_dtype: DType) -> Array:
     return distributions.categories(from_seed(seed), logits, _sample_count(logits, num_samples)).astype(output_dtype)
 
 
-@kernel("RandomShuffle", shape=SAME)
+@kernel("RandomShuffle", shape=SAME, effects=Effect.RANDOM)
 def random_shuffle(value: Array, *, seed: int, seed2: int, state: State) -> Array:
     swaps = len(value) - 1 if value.size > 1 else 0
     return distributions.shuffled(reserve(state, seed, seed2, -(-swaps // 4)), value)
 
 
-@kernel("StatelessShuffle", shape=SAME)
+@kernel("StatelessShuffle", shape=SAME, effects=Effect.SEEDED)
 def keyed_shuffle(value: Array, key: Array, counter: Array, alg: Array) -> Array:
     return distributions.shuffled(from_key(key, counter, alg), value)
 
@@ -116,8 +123,8 @@ def stateful_for_each(
     return fill(stream, count // max(parameters.size, 1), parameters, dtype or DType.of(parameters.dtype)).reshape(dims)
 
 
-kernel("RandomGamma")(partial(stateful_for_each, rejection.gamma))
-kernel("RandomPoisson", "RandomPoissonV2")(partial(stateful_for_each, rejection.poisson))
+kernel("RandomGamma", effects=Effect.RANDOM)(partial(stateful_for_each, rejection.gamma))
+kernel("RandomPoisson", "RandomPoissonV2", effects=Effect.RANDOM)(partial(stateful_for_each, rejection.poisson))
 
 
 def _for_each(fill: FillFor, stream: Stream, shape: Array, parameters: Array, dtype: DType) -> Array:
@@ -127,32 +134,32 @@ def _for_each(fill: FillFor, stream: Stream, shape: Array, parameters: Array, dt
     return fill(stream, count // max(parameters.size, 1), parameters, dtype).reshape(dims)
 
 
-@kernel("StatelessRandomGammaV2", shape=given("shape"))
+@kernel("StatelessRandomGammaV2", shape=sized_by(0), effects=Effect.SEEDED)
 def seeded_gamma(shape: Array, seed: Array, alpha: Array, *, dtype: DType) -> Array:
     return _for_each(rejection.gamma, from_seed(seed), shape, alpha, dtype)
 
 
-@kernel("StatelessRandomGammaV3", shape=given("shape", "alg"))
+@kernel("StatelessRandomGammaV3", shape=sized_by(0), effects=Effect.SEEDED)
 def keyed_gamma(shape: Array, key: Array, counter: Array, alg: Array, alpha: Array, *, dtype: DType) -> Array:
     return _for_each(rejection.gamma, from_key(key, counter, alg), shape, alpha, dtype)
 
 
-@kernel("StatelessRandomPoisson", shape=given("shape"))
+@kernel("StatelessRandomPoisson", shape=sized_by(0), effects=Effect.SEEDED)
 def seeded_poisson(shape: Array, seed: Array, lam: Array, *, dtype: DType) -> Array:
     return _for_each(rejection.poisson, from_seed(seed), shape, lam, dtype)
 
 
-@kernel("StatelessRandomGetAlg", shape=given())
+@kernel("StatelessRandomGetAlg", shape=SCALAR, effects=Effect.MARKED)
 def get_alg() -> np.int32:
     return np.int32(philox.PHILOX)
 
 
-@kernel("StatelessRandomGetKeyCounter", shape=given())
+@kernel("StatelessRandomGetKeyCounter", shape=shaped((1,), (2,)), effects=Effect.SEEDED)
 def get_key_counter(seed: Array) -> tuple[Array, Array]:
     stream = from_seed(seed)
     return np.array([stream.key], np.uint64), np.array([0, stream.counter >> 64], np.uint64)
 
 
-@kernel("StatelessRandomGetKeyCounterAlg", shape=given())
+@kernel("StatelessRandomGetKeyCounterAlg", shape=shaped((1,), (2,), ()), effects=Effect.SEEDED)
 def get_key_counter_alg(seed: Array) -> tuple[Array, Array, np.int32]:
     return *get_key_counter(seed), get_alg()

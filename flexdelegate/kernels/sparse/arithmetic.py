@@ -89,7 +89,7 @@ for _name, _combine in {"Add": np.add, "Mul": np.multiply, "Div": _divide}.items
     kernel(f"SparseDenseCwise{_name}", shape=given("shape"))(partial(_sparse_dense, _combine))  # type: ignore[arg-type]
 
 
-@kernel("SparseTensorDenseMatMul", shape=given("shape"))
+@kernel("SparseTensorDenseMatMul", shape=given("shape"), uses_blas=True)
 def sparse_tensor_dense_mat_mul(
     indices: Array, values: Array, shape: Array, b: Array, *, adjoint_a: bool, adjoint_b: bool
 ) -> Array:

@@ -15,12 +15,14 @@ from flexdelegate.kernels.array.searching import coordinates_of
 from flexdelegate.kernels.array.shapes import resolved_shape
 from flexdelegate.kernels.array.unique import row_order
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import given
+from flexdelegate.kernels.shape_rules import given, shaped, sized_by
 from flexdelegate.kernels.sparse.tensor import check_order, dense_shape
 from flexdelegate.kernels.values import Array, normalize_axis, require_rank
+from flexdelegate.ops.dims import Dims
+from flexdelegate.ops.operands import Operand
 
 
-@kernel("SparseToDense", shape=given("output_shape"))
+@kernel("SparseToDense", shape=sized_by(1))
 def sparse_to_dense(
     indices: Array, output_shape: Array, values: Array, default_value: Array, *, validate_indices: bool
 ) -> Array:
@@ -36,14 +38,14 @@ def sparse_to_dense(
     return out
 
 
-@kernel("SparseReorder", shape=given())
+@kernel("SparseReorder", shape=shaped(0, 1))
 def sparse_reorder(indices: Array, values: Array, shape: Array) -> tuple[Array, Array]:
     dense_shape(indices, values, shape)
     order = row_order(indices)
     return indices.take(order, 0), values[order]
 
 
-@kernel("SparseReshape", shape=given("shape", "new_shape"))
+@kernel("SparseReshape", shape=lambda indices, old, new: [(indices.of_rank(2)[0], *new.of_rank(1)), new.shape])
 def sparse_reshape(indices: Array, shape: Array, new_shape: Array) -> tuple[Array, Array]:
     old, new = dense_shape(indices, None, shape), int_list(new_shape, "new_shape")
     if -1 in new and 0 in new:
@@ -83,7 +85,7 @@ def sparse_split(
     each, longer = divmod(dims[dim], limits.checked_length(num_split))
     start, size, parts = np.zeros_like(shape), shape.copy(), []
     for part in range(num_split):
-        size[dim] = each + (part < longer)
+        size[dim] = each + 1 if part < longer else each
         parts.append(sparse_slice(indices, values, shape, start, size))
         start[dim] += size[dim]
     return list(zip(*parts))
@@ -104,7 +106,12 @@ def sparse_concat(
     return (*sparse_reorder(joined, np.concatenate(values), shape), shape)
 
 
-@kernel("SparseFillEmptyRows")
+def _filled_shapes(indices: Operand, values: Operand, shape: Operand, default_value: Operand) -> list[Dims]:
+    count, rank = indices.of_rank(2)
+    return [(None, rank), (None,), (None,) if shape.value is None else shape.elements()[:1], (count,)]
+
+
+@kernel("SparseFillEmptyRows", shape=_filled_shapes)
 def sparse_fill_empty_rows(
     indices: Array, values: Array, shape: Array, default_value: Array
 ) -> tuple[Array, Array, Array, Array]:

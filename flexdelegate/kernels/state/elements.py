@@ -10,14 +10,8 @@ import numpy as np
 from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.values import Array, Opaque, Shape, Value, dtype_of, strings
-from flexdelegate.protos.convert import PartialShape
+from flexdelegate.protos.convert import PartialShape, fits
 from flexdelegate.protos.dtypes import DType
-
-
-def fits(shape: Shape, partial: PartialShape) -> bool:
-    if partial is None or shape == partial:
-        return True
-    return len(shape) == len(partial) and all(wanted in (-1, size) for size, wanted in zip(shape, partial))
 
 
 def is_known(shape: PartialShape) -> TypeGuard[Shape]:

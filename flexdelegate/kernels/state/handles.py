@@ -37,8 +37,10 @@ def held(handle: Value, kind: type[H]) -> H:
     if isinstance(handle, np.ndarray) and handle.size == 1 and isinstance(item := handle.item(), kind):
         return item
     found = type(handle).__name__ if isinstance(handle, Opaque) else f"{dtype_of(handle)} tensor"
-    hint = "; a builtin TFLite resource can be passed on by Flex ops, but not used" * (kind.kind is DType.RESOURCE)
-    raise InvalidArgumentError(f"expected a handle to a {kind.__name__}, but got a {found}{hint}")
+    message = f"expected a handle to a {kind.__name__}, but got a {found}"
+    if kind.kind is DType.RESOURCE:
+        message += "; a builtin TFLite resource can be passed on by Flex ops, but not used"
+    raise InvalidArgumentError(message)
 
 
 def require_dtype(stored: DType, asked: DType, holder: str) -> None:

@@ -61,7 +61,8 @@ class TensorMap(Variant):
         if version is None or version > 2 * self.size + 8:
             return TensorMap(self.items()).updated(key, value)
         result = TensorMap()
-        result.size = limits.checked_length(self.size + (value is not None) - (self.get(key) is not None))
+        others = self.size if self.get(key) is None else self.size - 1
+        result.size = others if value is None else limits.checked_length(others + 1)
         result._history, result._version, result._next = self._history, version, iter([version + 1])
         self._history.setdefault(_identity(key), []).append((version, None if value is None else (key, value)))
         return result

@@ -19,6 +19,7 @@ from flexdelegate.kernels.state.handles import held
 from flexdelegate.kernels.state.variable_slices import rounds
 from flexdelegate.kernels.state.variables import Variable, require_same_shape
 from flexdelegate.kernels.values import Array, Value, require_rank
+from flexdelegate.ops.effects import Effect
 from flexdelegate.protos.dtypes import DType
 from flexdelegate.protos.op_defs import op_def
 
@@ -86,8 +87,9 @@ def _apply_to_rows(
 def _optimizer(*names: str, dense: bool = True, sparse: bool = True) -> Callable[[F], F]:
     def register(formula: F) -> F:
         for name in names:
-            for op in [f"ResourceApply{name}"] * dense + [f"ResourceSparseApply{name}"] * sparse:
-                kernel(op)(partial(_apply, op, formula))
+            for op, exists in (f"ResourceApply{name}", dense), (f"ResourceSparseApply{name}", sparse):
+                if exists:
+                    kernel(op, effects=Effect.WRITES_STATE)(partial(_apply, op, formula))
         return formula
 
     return register

@@ -18,6 +18,7 @@ from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.state.elements import check_components, is_known, padded, row_count, rows, stacked
 from flexdelegate.kernels.state.handles import held, shared
 from flexdelegate.kernels.values import Array, Resource, Value, zeros
+from flexdelegate.ops.effects import Effect
 from flexdelegate.protos.convert import PartialShape
 from flexdelegate.protos.dtypes import DType
 
@@ -72,25 +73,25 @@ def _create(
     return queue
 
 
-kernel("FIFOQueueV2")(partial(_create, False))
-kernel("PaddingFIFOQueueV2")(partial(_create, True))
+kernel("FIFOQueueV2", effects=Effect.READS_STATE)(partial(_create, False))
+kernel("PaddingFIFOQueueV2", effects=Effect.READS_STATE)(partial(_create, True))
 
 
-@kernel("QueueEnqueueV2")
+@kernel("QueueEnqueueV2", effects=Effect.WRITES_STATE)
 def enqueue(handle: Value, components: list[Value]) -> None:
     queue = held(handle, Queue)
     check_components(components, queue.dtypes, queue.shapes, "the element")
     queue.put([tuple(components)], 1)
 
 
-@kernel("QueueEnqueueManyV2")
+@kernel("QueueEnqueueManyV2", effects=Effect.WRITES_STATE)
 def enqueue_many(handle: Value, components: list[Array]) -> None:
     queue, count = held(handle, Queue), row_count(components)
     check_components(components, queue.dtypes, [(count, *shape) for shape in queue.shapes], "the batch")
     queue.put(zip(*map(rows, components)), count)
 
 
-@kernel("QueueDequeueV2")
+@kernel("QueueDequeueV2", effects=Effect.WRITES_STATE)
 def dequeue(handle: Value, *, component_types: list[DType]) -> Element:
     return held(handle, Queue).take(1, component_types)[0]
 
@@ -109,20 +110,20 @@ def _dequeue_batch(or_fewer: bool, handle: Value, n: Array, *, component_types: 
     ]
 
 
-kernel("QueueDequeueManyV2")(partial(_dequeue_batch, False))
-kernel("QueueDequeueUpToV2")(partial(_dequeue_batch, True))
+kernel("QueueDequeueManyV2", effects=Effect.WRITES_STATE)(partial(_dequeue_batch, False))
+kernel("QueueDequeueUpToV2", effects=Effect.WRITES_STATE)(partial(_dequeue_batch, True))
 
 
-@kernel("QueueSizeV2")
+@kernel("QueueSizeV2", effects=Effect.READS_STATE)
 def queue_size(handle: Value) -> np.int32:
     return np.int32(len(held(handle, Queue).elements))
 
 
-@kernel("QueueCloseV2", ignores=("cancel_pending_enqueues",))
+@kernel("QueueCloseV2", ignores=("cancel_pending_enqueues",), effects=Effect.WRITES_STATE)
 def close(handle: Value) -> None:
     held(handle, Queue).is_closed = True
 
 
-@kernel("QueueIsClosedV2")
+@kernel("QueueIsClosedV2", effects=Effect.READS_STATE)
 def is_closed(handle: Value) -> bool:
     return held(handle, Queue).is_closed

@@ -14,6 +14,7 @@ from flexdelegate.kernels.files import disk
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.text.elements import raw
 from flexdelegate.kernels.values import Array, Opaque, Value, require_rank
+from flexdelegate.ops.effects import Effect
 
 _LOG_LEVELS = {"log(info)": logging.INFO, "log(warning)": logging.WARNING, "log(error)": logging.ERROR}
 
@@ -30,23 +31,24 @@ def _summary(tensor: Value, count: int) -> str:
         return f"[<{tensor.kind}>]"
     items = tensor.ravel()[: count if count >= 0 else None].tolist()
     words = [_plain(x) if isinstance(x, bytes) else f"{x:g}" if isinstance(x, float) else str(x) for x in items]
-    return f"[{' '.join(words)}{'...' * (len(items) < tensor.size)}]"
+    rest = "..." if len(items) < tensor.size else ""
+    return f"[{' '.join(words)}{rest}]"
 
 
-@kernel("Assert")
+@kernel("Assert", effects=Effect.REPORTS)
 def check(condition: Array, data: list[Value], *, summarize: int) -> None:
     require_rank(condition, 0, "condition")
     if not condition:
         raise InvalidArgumentError(f"assertion failed: {' '.join(_summary(tensor, summarize) for tensor in data)}")
 
 
-@kernel("Abort", ignores=("exit_without_error",))
+@kernel("Abort", ignores=("exit_without_error",), effects=Effect.REPORTS)
 def abort(*, error_msg: str) -> None:
     """TensorFlow ends the process, which is not a model's to end."""
     raise KernelError(f"the model aborted: {_plain(raw(error_msg))}")
 
 
-@kernel("Print")
+@kernel("Print", effects=Effect.REPORTS)
 def print_and_pass_on(
     x: Value, data: list[Value], *, message: str, first_n: int, summarize: int, state: dict[str, Any]
 ) -> Value:
@@ -56,7 +58,7 @@ def print_and_pass_on(
     return x
 
 
-@kernel("PrintV2")
+@kernel("PrintV2", effects=Effect.REPORTS | Effect.FILES)
 def print_text(text: Array, *, output_stream: str, end: str, context: KernelContext) -> None:
     require_rank(text, 0, "input")
     line = text.item() + raw(end)
@@ -70,6 +72,6 @@ def print_text(text: Array, *, output_stream: str, end: str, context: KernelCont
         raise InvalidArgumentError(f"{output_stream!r} is not stdout, stderr, {', '.join(_LOG_LEVELS)} or file://PATH")
 
 
-@kernel("Timestamp")
+@kernel("Timestamp", effects=Effect.REPORTS)
 def timestamp() -> float:
     return time.time()

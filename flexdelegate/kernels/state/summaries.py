@@ -11,14 +11,14 @@ from google.protobuf.message import DecodeError
 
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import given
+from flexdelegate.kernels.shape_rules import SCALAR
 from flexdelegate.kernels.values import Array, require_rank
 from flexdelegate.protos.summary import MESSAGES
 
 _LARGEST = sys.float_info.max
 
 
-@kernel("ScalarSummary", shape=given())
+@kernel("ScalarSummary", shape=SCALAR)
 def scalar_summary(tags: Array, values: Array) -> bytes:
     if tags.shape != values.shape:
         raise InvalidArgumentError(f"tags have shape {list(tags.shape)}, but values have {list(values.shape)}")
@@ -36,7 +36,7 @@ def _bucket_limits() -> Array:
     return np.array([*(-limit for limit in reversed(positive)), 0, *positive])
 
 
-@kernel("HistogramSummary", shape=given())
+@kernel("HistogramSummary", shape=SCALAR)
 def histogram_summary(tag: Array, values: Array) -> bytes:
     require_rank(tag, 0, "tag")
     x, limits = values.astype(np.float64).ravel(), _bucket_limits()
@@ -59,7 +59,7 @@ def histogram_summary(tag: Array, values: Array) -> bytes:
     return MESSAGES.Summary(value=[{"tag": tag.item(), "histo": histogram}]).SerializeToString()
 
 
-@kernel("MergeSummary", shape=given())
+@kernel("MergeSummary", shape=SCALAR)
 def merge_summary(inputs: list[Array]) -> bytes:
     merged = MESSAGES.Summary()
     try:

@@ -10,10 +10,12 @@ from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.array.arguments import int_list, require_min_rank, strict_int
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.state.elements import fits, is_known, merged, row_count, rows, shown, stacked
+from flexdelegate.kernels.shape_rules import SCALAR, shaped
+from flexdelegate.kernels.state.elements import is_known, merged, row_count, rows, shown, stacked
 from flexdelegate.kernels.state.handles import held, require_dtype
 from flexdelegate.kernels.values import Array, Resource, Shape, Value, as_value, dtype_of, zeros
-from flexdelegate.protos.convert import PartialShape
+from flexdelegate.ops.effects import Effect
+from flexdelegate.protos.convert import PartialShape, fits
 from flexdelegate.protos.dtypes import DType
 
 _FLOW = np.broadcast_to(np.float32(0), ())
@@ -89,7 +91,7 @@ def _no_elements(shape: PartialShape, dtype: DType) -> Array:
     return np.empty((0, *shape), dtype)
 
 
-@kernel("TensorArrayV3", ignores=("tensor_array_name",))
+@kernel("TensorArrayV3", shape=shaped((2,), ()), ignores=("tensor_array_name",), effects=Effect.LOCAL_STATE)
 def create(
     size: Array,
     *,
@@ -106,7 +108,7 @@ def create(
     return array, _FLOW
 
 
-@kernel("TensorArrayGradV3", "TensorArrayGradWithShape")
+@kernel("TensorArrayGradV3", "TensorArrayGradWithShape", effects=Effect.LOCAL_STATE)
 def gradient(handle: Value, flow: Array, prepend: Array | None = None, *, source: str) -> tuple[TensorArray, Array]:
     forward = _open(handle)
     forward.grows = False
@@ -122,18 +124,18 @@ def gradient(handle: Value, flow: Array, prepend: Array | None = None, *, source
     return forward.gradients[source], flow
 
 
-@kernel("TensorArrayWriteV3")
+@kernel("TensorArrayWriteV3", shape=shaped(3), effects=Effect.LOCAL_STATE)
 def write(handle: Value, index: Array, value: Value, flow: Array, *, T: DType) -> Array:
     _open(handle, T).write(strict_int(index, "index"), value)
     return flow
 
 
-@kernel("TensorArrayReadV3")
+@kernel("TensorArrayReadV3", effects=Effect.LOCAL_STATE)
 def read(handle: Value, index: Array, flow: Array, *, dtype: DType) -> Value:
     return _open(handle, dtype).read(strict_int(index, "index"))
 
 
-@kernel("TensorArrayGatherV3")
+@kernel("TensorArrayGatherV3", effects=Effect.LOCAL_STATE)
 def gather(handle: Value, indices: Array, flow: Array, *, dtype: DType, element_shape: PartialShape) -> Array:
     array = _open(handle, dtype)
     array.element_shape = merged(array.element_shape, element_shape)
@@ -147,7 +149,7 @@ def gather(handle: Value, indices: Array, flow: Array, *, dtype: DType, element_
     return result
 
 
-@kernel("TensorArrayScatterV3")
+@kernel("TensorArrayScatterV3", shape=shaped(3), effects=Effect.LOCAL_STATE)
 def scatter(handle: Value, indices: Array, value: Array, flow: Array, *, T: DType) -> Array:
     array = _open(handle, T)
     for index, row in zip(int_list(indices, "indices", row_count([value])), rows(value)):
@@ -155,7 +157,7 @@ def scatter(handle: Value, indices: Array, value: Array, flow: Array, *, T: DTyp
     return flow
 
 
-@kernel("TensorArrayConcatV3")
+@kernel("TensorArrayConcatV3", effects=Effect.LOCAL_STATE)
 def concat(handle: Value, flow: Array, *, dtype: DType, element_shape_except0: PartialShape) -> tuple[Array, Array]:
     array = _open(handle, dtype)
     if not array.size:
@@ -169,7 +171,7 @@ def concat(handle: Value, flow: Array, *, dtype: DType, element_shape_except0: P
     return np.concatenate(parts), np.array([len(part) for part in parts], np.int64)
 
 
-@kernel("TensorArraySplitV3")
+@kernel("TensorArraySplitV3", shape=shaped(3), effects=Effect.LOCAL_STATE)
 def split(handle: Value, value: Array, lengths: Array, flow: Array, *, T: DType) -> Array:
     array, sizes = _open(handle, T), int_list(lengths, "lengths")
     if min(sizes, default=0) < 0 or sum(sizes) != row_count([value]):
@@ -181,12 +183,12 @@ def split(handle: Value, value: Array, lengths: Array, flow: Array, *, T: DType)
     return flow
 
 
-@kernel("TensorArraySizeV3")
+@kernel("TensorArraySizeV3", shape=SCALAR, effects=Effect.LOCAL_STATE)
 def array_size(handle: Value, flow: Array) -> np.int32:
     return np.int32(_open(handle).size)
 
 
-@kernel("TensorArrayCloseV3")
+@kernel("TensorArrayCloseV3", effects=Effect.LOCAL_STATE)
 def close(handle: Value) -> None:
     array = held(handle, TensorArray)
     array.is_closed, array.values = True, {}
@@ -206,12 +208,12 @@ class Stack(Resource):
         return self.items
 
 
-@kernel("StackV2", ignores=("stack_name",))
+@kernel("StackV2", ignores=("stack_name",), effects=Effect.LOCAL_STATE)
 def create_stack(max_size: Array, *, elem_type: DType) -> Stack:
     return Stack(elem_type, strict_int(max_size, "max_size"))
 
 
-@kernel("StackPushV2", ignores=("swap_memory",))
+@kernel("StackPushV2", ignores=("swap_memory",), effects=Effect.LOCAL_STATE)
 def push(handle: Value, element: Value) -> Value:
     stack = held(handle, Stack)
     items = stack.open_items()
@@ -222,7 +224,7 @@ def push(handle: Value, element: Value) -> Value:
     return element
 
 
-@kernel("StackPopV2")
+@kernel("StackPopV2", effects=Effect.LOCAL_STATE)
 def pop(handle: Value, *, elem_type: DType) -> Value:
     stack = held(handle, Stack)
     require_dtype(stack.dtype, elem_type, "the stack")
@@ -231,6 +233,6 @@ def pop(handle: Value, *, elem_type: DType) -> Value:
     return items.pop()
 
 
-@kernel("StackCloseV2")
+@kernel("StackCloseV2", effects=Effect.LOCAL_STATE)
 def close_stack(handle: Value) -> None:
     held(handle, Stack).items = None

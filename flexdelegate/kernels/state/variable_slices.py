@@ -16,10 +16,11 @@ from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.state.handles import held
 from flexdelegate.kernels.state.variables import Variable
 from flexdelegate.kernels.values import Array, Value
+from flexdelegate.ops.effects import Effect
 from flexdelegate.protos.dtypes import DType
 
 
-@kernel("ResourceGather", ignores=("validate_indices",))
+@kernel("ResourceGather", ignores=("validate_indices",), effects=Effect.READS_STATE)
 def resource_gather(resource: Value, indices: Array, *, batch_dims: int, dtype: DType) -> Value:
     if batch_dims < 0:
         raise InvalidArgumentError(f"batch_dims must not be negative, but is {batch_dims}")
@@ -28,7 +29,7 @@ def resource_gather(resource: Value, indices: Array, *, batch_dims: int, dtype: 
         return gather_v2(variable.peek(dtype), indices, batch_dims, batch_dims=batch_dims)
 
 
-@kernel("ResourceGatherNd")
+@kernel("ResourceGatherNd", effects=Effect.READS_STATE)
 def resource_gather_nd(resource: Value, indices: Array, *, dtype: DType) -> Array:
     variable = held(resource, Variable)
     with variable.lock:
@@ -86,13 +87,13 @@ def _scatter_nd(
 
 _COMBINERS = {"Update": None, "Add": np.add, "Sub": np.subtract, "Min": np.minimum, "Max": np.maximum}
 for _name, _combine in _COMBINERS.items():
-    kernel(f"ResourceScatter{_name}")(partial(_scatter, _combine))
-    kernel(f"ResourceScatterNd{_name}")(partial(_scatter_nd, _combine))
-kernel("ResourceScatterMul")(partial(_scatter, np.multiply))
-kernel("ResourceScatterDiv")(partial(_scatter, np.divide))
+    kernel(f"ResourceScatter{_name}", effects=Effect.WRITES_STATE)(partial(_scatter, _combine))
+    kernel(f"ResourceScatterNd{_name}", effects=Effect.WRITES_STATE)(partial(_scatter_nd, _combine))
+kernel("ResourceScatterMul", effects=Effect.WRITES_STATE)(partial(_scatter, np.multiply))
+kernel("ResourceScatterDiv", effects=Effect.WRITES_STATE)(partial(_scatter, np.divide))
 
 
-@kernel("ResourceStridedSliceAssign")
+@kernel("ResourceStridedSliceAssign", effects=Effect.WRITES_STATE)
 def strided_slice_assign(
     resource: Value,
     begin: Array,

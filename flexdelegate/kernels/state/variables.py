@@ -13,6 +13,7 @@ from flexdelegate.kernels.context import KernelContext
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.state.handles import ANONYMOUS, held, require_dtype
 from flexdelegate.kernels.values import Array, Resource, Value, as_value, dtype_of
+from flexdelegate.ops.effects import Effect
 from flexdelegate.protos.dtypes import DType
 
 
@@ -70,19 +71,19 @@ class Variable(Resource):
             self._value, self._is_private = None, False
 
 
-@kernel("VarHandleOp", ignores=("dtype", "shape", "debug_name", "allowed_devices"))
+@kernel("VarHandleOp", ignores=("dtype", "shape", "debug_name", "allowed_devices"), effects=Effect.READS_STATE)
 def var_handle(*, container: str, shared_name: str, context: KernelContext) -> Variable:
     if shared_name == ANONYMOUS:
         return Variable()
     return context.resources.find_or_create((container, Variable, shared_name), partial(Variable, shared_name))
 
 
-@kernel("ReadVariableOp")
+@kernel("ReadVariableOp", effects=Effect.READS_STATE)
 def read_variable(resource: Value, *, dtype: DType) -> Value:
     return held(resource, Variable).read(dtype)
 
 
-@kernel("AssignVariableOp")
+@kernel("AssignVariableOp", effects=Effect.WRITES_STATE)
 def assign_variable(resource: Value, value: Value, *, dtype: DType, validate_shape: bool) -> None:
     variable = held(resource, Variable)
     with variable.lock:
@@ -101,8 +102,8 @@ def _update(combine: Any, resource: Value, value: Array, *, dtype: DType) -> Non
         variable.assign(combine(old, value))
 
 
-kernel("AssignAddVariableOp")(partial(_update, np.add))
-kernel("AssignSubVariableOp")(partial(_update, np.subtract))
+kernel("AssignAddVariableOp", effects=Effect.WRITES_STATE)(partial(_update, np.add))
+kernel("AssignSubVariableOp", effects=Effect.WRITES_STATE)(partial(_update, np.subtract))
 
 
 def require_same_shape(variable: Value, other: Value, name: str) -> None:
@@ -110,22 +111,22 @@ def require_same_shape(variable: Value, other: Value, name: str) -> None:
         raise InvalidArgumentError(f"the variable has shape {list(variable.shape)}, but {name} has {list(other.shape)}")
 
 
-@kernel("VarIsInitializedOp")
+@kernel("VarIsInitializedOp", effects=Effect.READS_STATE)
 def var_is_initialized(resource: Value) -> bool:
     return held(resource, Variable).is_initialized
 
 
-@kernel("VariableShape")
+@kernel("VariableShape", effects=Effect.READS_STATE)
 def variable_shape(resource: Value, *, out_type: DType) -> Array:
     return np.array(held(resource, Variable).peek().shape, out_type)
 
 
-@kernel("DisableCopyOnRead")
+@kernel("DisableCopyOnRead", effects=Effect.READS_STATE)
 def disable_copy_on_read(resource: Value) -> None:
     held(resource, Variable).peek()
 
 
-@kernel("ResourceCountUpTo")
+@kernel("ResourceCountUpTo", effects=Effect.WRITES_STATE)
 def count_up_to(resource: Value, *, limit: int, T: DType) -> Array:
     variable = held(resource, Variable)
     with variable.lock:
@@ -138,7 +139,7 @@ def count_up_to(resource: Value, *, limit: int, T: DType) -> Array:
         return count
 
 
-@kernel("DestroyResourceOp")
+@kernel("DestroyResourceOp", effects=Effect.WRITES_STATE)
 def destroy_resource(resource: Value, *, ignore_lookup_error: bool, context: KernelContext) -> None:
     if isinstance(resource, Variable):
         # It stays registered, so that old and new handles agree once it is assigned again.

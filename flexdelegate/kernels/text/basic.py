@@ -16,6 +16,7 @@ from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import BROADCAST, SAME, given
 from flexdelegate.kernels.text.elements import mapped, raw
 from flexdelegate.kernels.values import Array, normalize_axis, scalar, strings
+from flexdelegate.ops.shapes import reduced
 
 _TRAIL_BYTES = bytes(range(0x80, 0xC0))
 _CHARACTER = rb"(?s).[\x80-\xbf]*"
@@ -101,7 +102,7 @@ def string_join(inputs: list[Array], *, separator: str) -> Array:
     return strings(list(map(raw(separator).join, zip(*columns))) if inputs else [b""], shape)
 
 
-@kernel("ReduceJoin", shape=given("axes"))
+@kernel("ReduceJoin", shape=reduced)
 def reduce_join(x: Array, axes: Array, *, keep_dims: bool, separator: str) -> Array:
     reduced = [normalize_axis(axis, x.ndim) for axis in axes.ravel().tolist()]
     if len(set(reduced)) < len(reduced):

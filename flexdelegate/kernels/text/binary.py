@@ -10,7 +10,7 @@ import numpy as np
 from flexdelegate import limits, protos
 from flexdelegate.errors import InvalidArgumentError, UnimplementedError
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import SAME, given
+from flexdelegate.kernels.shape_rules import SAME, SCALAR, given
 from flexdelegate.kernels.text.elements import mapped, text_of
 from flexdelegate.kernels.values import Array, Shape, scalar
 from flexdelegate.protos.convert import tensor_from_proto, tensor_to_proto
@@ -68,7 +68,7 @@ def decode_padded_raw(x: Array, fixed_length: Array, *, out_type: DType, little_
     return _numbers(items, size, x.shape, out_type, little_endian)
 
 
-@kernel("SerializeTensor", shape=given())
+@kernel("SerializeTensor", shape=SCALAR)
 def serialize_tensor(x: Array, *, T: DType) -> bytes:
     if T in (DType.VARIANT, DType.RESOURCE):
         raise UnimplementedError(f"a {T} cannot be serialized")

@@ -15,6 +15,9 @@ from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.text.elements import raw
 from flexdelegate.kernels.text.features import Column, Examples, Message, pad_steps, parse_records
 from flexdelegate.kernels.values import Array, Shape, require_rank
+from flexdelegate.ops.dims import Dims, total
+from flexdelegate.ops.operands import Operand, require
+from flexdelegate.ops.shapes import from_partial
 from flexdelegate.protos.dtypes import DType
 from flexdelegate.protos.example import SequenceExample
 
@@ -76,7 +79,28 @@ def _features(
     ]
 
 
-@kernel("ParseExampleV2", ignores=_COUNTS)
+def _feature_shapes(
+    serialized: Operand,
+    *_: Operand,
+    sparse_types: list[DType],
+    Tdense: list[DType],
+    dense_shapes: Shapes,
+    ragged_value_types: Sequence[DType] = (),
+    ragged_split_types: Sequence[DType] = (),
+) -> list[Dims]:
+    require(len(dense_shapes) == len(Tdense))
+    batch = serialized.of_rank(0, 1)
+    rank = len(batch) + 1
+    sparse: list[Dims] = [(None, rank), (None,), (rank,)]
+    return [
+        *[shape for shape in sparse for _ in sparse_types],
+        *[(*batch, *from_partial(shape)) for shape in dense_shapes],
+        *[(None,) for _ in ragged_value_types],
+        *[(total([*batch, 1]) if batch else 0,) for _ in ragged_split_types],
+    ]
+
+
+@kernel("ParseExampleV2", shape=_feature_shapes, ignores=_COUNTS)
 def parse_example_v2(
     serialized: Array,
     names: Array,
@@ -101,7 +125,7 @@ def parse_example_v2(
     return [*outputs, splits if serialized.ndim else [x[:0] for x in splits]]
 
 
-@kernel("ParseExample")
+@kernel("ParseExample", shape=_feature_shapes)
 def parse_example(
     serialized: Array,
     names: Array,

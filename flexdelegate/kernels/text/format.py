@@ -10,7 +10,7 @@ import numpy as np
 
 from flexdelegate.errors import InvalidArgumentError, UnimplementedError
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import given
+from flexdelegate.kernels.shape_rules import SCALAR
 from flexdelegate.kernels.text.elements import raw
 from flexdelegate.kernels.values import Array, dtype_of, widened
 from flexdelegate.protos.dtypes import DType
@@ -19,7 +19,7 @@ _ESCAPES = {b"\n": rb"\n", b"\r": rb"\r", b"\t": rb"\t", b'"': rb"\"", b"'": rb"
 _NEEDS_ESCAPE = rb"[\0-\x1f\x7f\"'\\]"
 
 
-@kernel("StringFormat", shape=given())
+@kernel("StringFormat", shape=SCALAR)
 def string_format(inputs: list[Array], *, template: str, placeholder: str, summarize: int) -> bytes:
     first, *pieces = raw(template).split(raw(placeholder)) if placeholder else [raw(template)]
     if len(pieces) != len(inputs):
@@ -37,7 +37,8 @@ def summary(x: Array, ends: int) -> bytes:
     if not ends and not x.ndim:
         return b"..."
     if x.dtype.kind == "c":  # TensorFlow shows no complex values.
-        return b"[%s%s]" % (b" ".join([b"?"] * ends), b"..." * (ends < x.size)) if x.ndim else b"?"
+        rest = b"..." if ends < x.size else b""
+        return b"[%s%s]" % (b" ".join([b"?"] * ends), rest) if x.ndim else b"?"
     return _nested(widened(x), ends, 1)
 
 
@@ -47,7 +48,7 @@ def _nested(x: Array, ends: int, depth: int) -> bytes:
     gap = b"\n" * (x.ndim - 1) + b" " * depth if x.ndim > 1 else b" "
     head = [_nested(x[i, ...], ends, depth + 1) for i in range(min(ends, len(x)))]
     tail = [_nested(x[i, ...], ends, depth + 1) for i in range(max(ends, len(x) - ends), len(x))]
-    rest = [b"..."] * (len(x) > 2 * ends) + tail
+    rest = [b"...", *tail] if len(x) > 2 * ends else tail
     return b"[" + gap.join(head) + b"".join(gap + entry for entry in rest) + b"]"
 
 

@@ -16,6 +16,7 @@ from flexdelegate.kernels.text.elements import raw, tensor, text_of
 from flexdelegate.kernels.text.numbers import parse_numbers
 from flexdelegate.kernels.text.tables import DenseTable, StaticTable, Table, table_of
 from flexdelegate.kernels.values import Array, Shape, Value, require_rank, strings
+from flexdelegate.ops.effects import Effect
 from flexdelegate.protos.dtypes import DType
 
 # Nodes in a TFLite file have no names to share by.
@@ -61,11 +62,13 @@ def hash_table(
     return _table(lambda: kind(*dtypes, _known(value_shape)), dtypes, container, shared_name, context, state)
 
 
-kernel("HashTableV2", ignores=_NAME_SHARING)(partial(hash_table, StaticTable))
-kernel("MutableHashTableV2", "MutableHashTableOfTensorsV2", ignores=_NAME_SHARING)(partial(hash_table, Table))
+kernel("HashTableV2", ignores=_NAME_SHARING, effects=Effect.READS_STATE)(partial(hash_table, StaticTable))
+kernel("MutableHashTableV2", "MutableHashTableOfTensorsV2", ignores=_NAME_SHARING, effects=Effect.READS_STATE)(
+    partial(hash_table, Table)
+)
 
 
-@kernel("MutableDenseHashTableV2", ignores=_NAME_SHARING)
+@kernel("MutableDenseHashTableV2", ignores=_NAME_SHARING, effects=Effect.READS_STATE)
 def dense_hash_table(
     empty_key: Array,
     deleted_key: Array,
@@ -86,27 +89,27 @@ def dense_hash_table(
     return _table(create, (DType.of(empty_key.dtype), value_dtype), container, shared_name, context, state)
 
 
-@kernel("LookupTableFindV2")
+@kernel("LookupTableFindV2", effects=Effect.READS_STATE)
 def find(handle: Value, keys: Array, default: Array) -> Array:
     return table_of(handle).find(keys, default)
 
 
-@kernel("LookupTableInsertV2")
+@kernel("LookupTableInsertV2", effects=Effect.WRITES_STATE)
 def insert(handle: Value, keys: Array, values: Array) -> None:
     table_of(handle).insert(keys, values)
 
 
-@kernel("LookupTableRemoveV2")
+@kernel("LookupTableRemoveV2", effects=Effect.WRITES_STATE)
 def remove(handle: Value, keys: Array) -> None:
     table_of(handle).remove(keys)
 
 
-@kernel("LookupTableImportV2")
+@kernel("LookupTableImportV2", effects=Effect.WRITES_STATE)
 def load(handle: Value, keys: Array, values: Array) -> None:
     table_of(handle).load(keys, values)
 
 
-@kernel("LookupTableExportV2")
+@kernel("LookupTableExportV2", effects=Effect.READS_STATE)
 def export(handle: Value, *, Tkeys: DType, Tvalues: DType) -> tuple[Array, Array]:
     table = table_of(handle)
     if table.dtypes != (Tkeys, Tvalues):
@@ -114,7 +117,7 @@ def export(handle: Value, *, Tkeys: DType, Tvalues: DType) -> tuple[Array, Array
     return table.export()
 
 
-@kernel("LookupTableSizeV2")
+@kernel("LookupTableSizeV2", effects=Effect.READS_STATE)
 def size(handle: Value) -> Array:
     return np.array(len(table_of(handle).entries), np.int64)
 
@@ -125,13 +128,13 @@ def _static_table(handle: Value) -> StaticTable:
     return table
 
 
-@kernel("InitializeTableV2")
+@kernel("InitializeTableV2", effects=Effect.WRITES_STATE)
 def initialize(handle: Value, keys: Array, values: Array) -> None:
     require_rank(keys, 1, "keys")
     _static_table(handle).load(keys, values)
 
 
-@kernel("InitializeTableFromDataset")
+@kernel("InitializeTableFromDataset", effects=Effect.WRITES_STATE | Effect.CALLS)
 def initialize_from_dataset(handle: Value, dataset: Value) -> None:
     table = _static_table(handle)
     if table.is_filled:
@@ -146,7 +149,7 @@ def initialize_from_dataset(handle: Value, dataset: Value) -> None:
     table.load(tensor(keys, table.key_dtype), tensor(values, table.value_dtype))
 
 
-@kernel("InitializeTableFromTextFileV2")
+@kernel("InitializeTableFromTextFileV2", effects=Effect.WRITES_STATE | Effect.FILES)
 def initialize_from_text_file(
     handle: Value,
     filename: Array,

@@ -84,7 +84,8 @@ def _parse(item: bytes, dtype: DType) -> float:
         if b"_" not in item and not (kind == "u" and b"-" in item):
             if kind == "f":
                 return float(item)
-            bound = 1 << (8 * dtype.dtype.itemsize - (kind == "i"))
+            bits = 8 * dtype.dtype.itemsize
+            bound = 1 << (bits - 1 if kind == "i" else bits)
             if -bound <= (value := int(item)) < bound:
                 return value
     except OverflowError:

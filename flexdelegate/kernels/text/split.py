@@ -10,6 +10,7 @@ from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.ragged.splits import lengths_of, sparse_layout, splits_of
 from flexdelegate.kernels.registry import kernel
+from flexdelegate.kernels.shape_rules import shaped
 from flexdelegate.kernels.text.elements import raw, text_of
 from flexdelegate.kernels.values import Array, require_rank, strings
 
@@ -24,7 +25,7 @@ def _as_sparse(rows: list[list[bytes]]) -> tuple[Array, Array, Array]:
     return indices, np.fromiter(chain.from_iterable(rows), object, len(indices)), shape
 
 
-@kernel("StringSplit")
+@kernel("StringSplit", shape=shaped((None, 2), (None,), (2,)))
 def string_split(x: Array, delimiter: Array, *, skip_empty: bool) -> tuple[Array, Array, Array]:
     require_rank(x, 1, "input")
     delimiters = text_of(delimiter, "delimiter")
@@ -36,7 +37,7 @@ def string_split(x: Array, delimiter: Array, *, skip_empty: bool) -> tuple[Array
     return _as_sparse([list(filter(None, row)) for row in rows] if skip_empty else rows)
 
 
-@kernel("StringSplitV2")
+@kernel("StringSplitV2", shape=shaped((None, 2), (None,), (2,)))
 def string_split_v2(x: Array, sep: Array, *, maxsplit: int) -> tuple[Array, Array, Array]:
     require_rank(x, 1, "input")
     separator = text_of(sep, "sep") or None
@@ -49,7 +50,7 @@ def string_split_v2(x: Array, sep: Array, *, maxsplit: int) -> tuple[Array, Arra
     return _as_sparse(rows)
 
 
-@kernel("StringNGrams")
+@kernel("StringNGrams", shape=lambda data, splits: [(None,) * len(data.of_rank(1)), splits.shape])
 def string_ngrams(
     data: Array,
     splits: Array,

@@ -1,4 +1,4 @@
-"""The ops of TensorFlow Text that a BERT tokenizer is made of. They have no op definitions, so defaults are here."""
+"""The ops of TensorFlow Text that a BERT tokenizer is made of."""
 
 from __future__ import annotations
 
@@ -11,13 +11,16 @@ from typing import Any
 import numpy as np
 
 from flexdelegate.errors import InvalidArgumentError
-from flexdelegate.kernels.ragged.splits import lengths_of, ranges, splits_of
+from flexdelegate.kernels.ragged.splits import lengths_of, ranges, splits_of, splits_shape
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import SAME
+from flexdelegate.kernels.shape_rules import SAME, shaped
 from flexdelegate.kernels.text.elements import mapped, raw, text_of
 from flexdelegate.kernels.text.patterns import NO_MATCH, Pattern, compiled
 from flexdelegate.kernels.text.tables import table_of
 from flexdelegate.kernels.values import Array, Value, require_rank, strings
+from flexdelegate.ops.dims import Dims, product
+from flexdelegate.ops.effects import Effect
+from flexdelegate.ops.operands import Operand
 from flexdelegate.protos.dtypes import DType
 
 Token = tuple[bytes, int, int]
@@ -54,7 +57,7 @@ def _nfkc_casefold(item: bytes) -> bytes:
     return raw(unicodedata.normalize("NFKC", re.sub(_IGNORABLE, "", "".join(mappings))))
 
 
-@kernel("WhitespaceTokenizeWithOffsets")
+@kernel("WhitespaceTokenizeWithOffsets", shape=shaped((None,), (None,), (None,), (None,), 1))
 def whitespace_tokenize(points: Array, splits: Array) -> tuple[Array, ...]:
     """Offsets count code points. Gives the tokens' points and their splits, starts, ends, and the outer splits."""
     require_rank(points, 1, "input_values")
@@ -74,7 +77,7 @@ def _token_tensors(rows: list[list[Token]]) -> tuple[Array, Array, Array]:
     return strings(list(texts)), np.array(starts, np.int64), np.array(ends, np.int64)
 
 
-@kernel("RegexSplitWithOffsets")
+@kernel("RegexSplitWithOffsets", shape=lambda x, *_: [(None,), (None,), (None,), splits_shape(x)])
 def regex_split(x: Array, delimiter: Array, kept: Array) -> tuple[Array, ...]:
     pattern = compiled(text_of(delimiter, "delim_regex_pattern"))
     keeps = compiled(source) if (source := text_of(kept, "keep_delim_regex_pattern")) else None
@@ -99,7 +102,12 @@ def _split(text: bytes, pattern: Pattern, keeps: Pattern | None) -> Iterator[Tok
         yield rest, done, len(text)
 
 
-@kernel("WordpieceTokenizeWithOffsets")
+def _wordpiece_shapes(words: Operand, handle: Operand, *, output_row_partition_type: str) -> list[Dims]:
+    rows = splits_shape(words) if output_row_partition_type == "row_splits" else (product(words.shape),)
+    return [(None,), rows, (None,), (None,)]
+
+
+@kernel("WordpieceTokenizeWithOffsets", shape=_wordpiece_shapes, effects=Effect.READS_STATE)
 def wordpiece_tokenize(
     words: Array,
     handle: Value,
@@ -108,9 +116,9 @@ def wordpiece_tokenize(
     max_bytes_per_word: int,
     use_unknown_token: bool,
     unknown_token: str,
-    max_chars_per_token: int = 0,
-    split_unknown_characters: bool = False,
-    output_row_partition_type: str = "row_lengths",
+    max_chars_per_token: int,
+    split_unknown_characters: bool,
+    output_row_partition_type: str,
 ) -> tuple[Array, ...]:
     table = table_of(handle)
     if table.dtypes != (DType.STRING, DType.INT64):

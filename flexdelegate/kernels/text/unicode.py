@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from flexdelegate.errors import InvalidArgumentError, UnimplementedError
-from flexdelegate.kernels.ragged.splits import lengths_of, longest, splits_of
+from flexdelegate.kernels.ragged.splits import lengths_of, longest, splits_of, splits_shape
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import SAME, given
+from flexdelegate.kernels.shape_rules import SAME
 from flexdelegate.kernels.values import Array, require_rank, strings
+from flexdelegate.ops.dims import total
 from flexdelegate.protos.dtypes import DType
 
 # For each encoding, the code points from which a character takes one more byte than the least, 1.
@@ -119,8 +120,8 @@ def unicode_decode(
     return (splits, points) if starts is None else (splits, points, starts)
 
 
-kernel("UnicodeDecode")(partial(unicode_decode, False))
-kernel("UnicodeDecodeWithOffsets")(partial(unicode_decode, True))
+kernel("UnicodeDecode", shape=lambda x: [splits_shape(x), (None,)])(partial(unicode_decode, False))
+kernel("UnicodeDecodeWithOffsets", shape=lambda x: [splits_shape(x), (None,), (None,)])(partial(unicode_decode, True))
 
 
 def _encode(points: Array, splits: Array, encoding: str) -> list[bytes]:
@@ -139,7 +140,7 @@ def _encode(points: Array, splits: Array, encoding: str) -> list[bytes]:
         return [row.encode(codec, "surrogatepass") for row in rows]
 
 
-@kernel("UnicodeEncode", shape=given("splits"))
+@kernel("UnicodeEncode", shape=lambda points, splits: (total([*splits.of_rank(1), -1]),))
 def unicode_encode(points: Array, splits: Array, *, errors: str, output_encoding: str, replacement_char: int) -> Array:
     _check_policy(errors, replacement_char)
     require_rank(points, 1, "input_values")
