@@ -18,6 +18,7 @@ from flexdelegate.kernels.binding import BoundKernel
 from flexdelegate.kernels.shape_rules import SAME, given
 from flexdelegate.kernels.values import Opaque, dtype_of
 from flexdelegate.ops.effects import Effect
+from flexdelegate.ops.operands import Operand
 from flexdelegate.protos.dtypes import DType
 from flexdelegate.protos.op_defs import op_def
 from subgraphs import Model, Signature, Subgraph, Tensor
@@ -209,6 +210,16 @@ def test_the_shape_rule_of_a_users_kernel_serves_the_lowering(own_kernels):
     content = model_of(lambda graph, x: [mine(graph, mine(graph, x))])
     [lowered] = Model.read(flexdelegate.lower(content, shapes={"x": [3, 2]}).content).subgraphs
     assert [op.outputs[0].shape for op in lowered.ops if op.is_flex] == [(3, 2), (3, 2)]
+
+
+def test_a_users_own_shape_rule_may_use_numpy_and_is_warned_of_if_it_fails(own_kernels):
+    x = [Operand(DType.FLOAT32, (2, 3))]
+    flexdelegate.kernel("Mine", shape=lambda x: (np.prod(x.shape),))(lambda x: x.ravel())
+    [(size,)] = BoundKernel("Mine", {}, None).output_shapes(x, [DType.FLOAT32])
+    assert (type(size), size) == (int, 6)
+    flexdelegate.kernel("Mine", shape=lambda x: x.size, replace=True)(lambda x: x.ravel())
+    with pytest.warns(RuntimeWarning, match="the shape rule of Mine failed with AttributeError"):
+        assert BoundKernel("Mine", {}, None).output_shapes(x, [DType.FLOAT32]) == [None]
 
 
 def test_no_trial_run_touches_a_kernels_state(own_kernels, runtime):

@@ -28,15 +28,17 @@ FROM_DATA = {
         UnicodeDecodeWithOffsets Where WhitespaceTokenizeWithOffsets WordpieceTokenizeWithOffsets""".split(),
         1,
     ),
+    **dict.fromkeys([f"NonMaxSuppression{end}" for end in ("", "V2", "V3", "V4", "V5", "WithOverlaps")], 1),
     **dict.fromkeys(["DecodeWav", "TensorListPopBack"], 2),
     **dict.fromkeys(["DecodeAndCropJpeg", "DecodeBmp", "DecodeGif", "DecodeJpeg", "DecodePng"], 3),
     **{"RaggedTensorToTensor": 3, "TensorListGetItem": 3, "TensorListStack": 4},
 }
 # These compute a size from another, so it is unknown if that is. All other rules pass a symbol on.
-COMPUTE_SIZES = """AudioSpectrogram AvgPool AvgPool3D Concat ConcatV2 Conv2D Conv3D DepthwiseConv2dNative
-    ExtractImagePatches ExtractVolumePatches MatrixDiagPart MatrixDiagPartV2 MatrixDiagPartV3 MaxPool MaxPool3D
-    MaxPoolWithArgmax MirrorPad Pad PadV2 ParseExample ParseExampleV2 RaggedRange RegexSplitWithOffsets Reshape Slice
-    Split SplitV StridedSlice Tile UnicodeDecode UnicodeDecodeWithOffsets WordpieceTokenizeWithOffsets""".split()
+COMPUTE_SIZES = """AudioSpectrogram AvgPool AvgPool3D CombinedNonMaxSuppression Concat ConcatV2 Conv2D Conv3D
+    DepthwiseConv2dNative ExtractImagePatches ExtractVolumePatches MatrixDiagPart MatrixDiagPartV2 MatrixDiagPartV3
+    MaxPool MaxPool3D MaxPoolWithArgmax MirrorPad Pad PadV2 ParseExample ParseExampleV2 RaggedRange
+    RegexSplitWithOffsets Reshape Slice Split SplitV StridedSlice Tile UnicodeDecode UnicodeDecodeWithOffsets
+    WordpieceTokenizeWithOffsets""".split()
 RULED = [op for op in registry.names() if registry.find(op).shape]
 
 

@@ -16,7 +16,7 @@ from flexdelegate.errors import KernelError
 from flexdelegate.kernels.binding import BoundKernel
 from flexdelegate.kernels.folding import fold
 from flexdelegate.kernels.shape_rules import BROADCAST, SAME
-from flexdelegate.kernels.values import Array, Shape, Value
+from flexdelegate.kernels.values import Array, Shape, Value, plain
 from flexdelegate.ops.dims import Dims
 from flexdelegate.ops.operands import Operand, known
 from flexdelegate.protos.dtypes import DType
@@ -111,7 +111,7 @@ class Partition:
     def _output_shapes(self) -> list[Shape] | None:
         shapes = {slot.index: slot.dims() for slot in self.inputs}
         # The runtime computes some small tensors, such as the result of SHAPE, while it prepares.
-        early = {s.index: s.read().copy() for s in self.inputs if s.tensor.allocation_type == abi.PERSISTENT_RO}
+        early = {s.index: plain(s.read()).copy() for s in self.inputs if s.tensor.allocation_type == abi.PERSISTENT_RO}
         key = (*shapes.values(), *(value.tobytes() for value in early.values()))
         if key in self._shapes:
             return self._shapes[key]
@@ -130,7 +130,7 @@ class Partition:
 
     def _infer(self, shapes: dict[int, Shape], early: dict[int, Array]) -> list[Shape] | None:
         dtypes = self._dtypes
-        operands = {i: Operand(dtypes[i], value.shape, value) for i, value in self.constants.items()}
+        operands = {i: Operand(dtypes[i], value.shape, plain(value)) for i, value in self.constants.items()}
         operands |= {i: Operand(dtypes[i], shape, early.get(i)) for i, shape in shapes.items()}
         for _, kernel, inputs, outputs in self.nodes:
             given, kinds = [operands[index] for index in inputs], [dtypes[index] for index in outputs]

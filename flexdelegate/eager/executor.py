@@ -54,7 +54,7 @@ class Plan:
         self.fetches = [slots[key] for key in fetches]
         for slot in last_step.keys() - self.fetches:
             last_step[slot].last_uses.append(slot)
-        self._unfed = [*constants.values(), *[None] * (size - len(feeds) - len(constants))]
+        self._unfed: list[Any] = [*constants.values(), *[None] * (size - len(feeds) - len(constants))]
 
     def run(self, feeds: Sequence[Value]) -> list[Value]:
         slots = [*feeds, *self._unfed]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -155,6 +156,8 @@ class BoundKernel(Convention):
         """For an error ahead of the run that is no refusal. If the kernel is a user's, the bug is not ours."""
         if self.facts.is_ours:
             bugs.report(place, error)
+        else:
+            warnings.warn(f"{place} failed with {error!r}", RuntimeWarning, stacklevel=2)
 
 
 def _if_possible(shape: Dims, dtype: DType) -> Dims | None:
@@ -165,13 +168,15 @@ def _if_possible(shape: Dims, dtype: DType) -> Dims | None:
             if not 0 <= dim < 1 << 31:
                 return None
             size *= dim
+        elif isinstance(dim, np.integer):
+            return _if_possible(tuple(n.item() if isinstance(n, np.integer) else n for n in shape), dtype)
     return shape if size <= limits.MAX_TENSOR_BYTES else None
 
 
 def _flatten(result: Any) -> list[Value]:
     if not isinstance(result, tuple | list):
         return [] if result is None else [as_value(result)]
-    flat = []
+    flat: list[Value] = []
     for item in result:
         if type(item) is np.ndarray:
             flat.append(item)

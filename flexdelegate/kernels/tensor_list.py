@@ -14,7 +14,18 @@ from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import SCALAR
 from flexdelegate.kernels.state import elements
 from flexdelegate.kernels.state.elements import merged, stacked
-from flexdelegate.kernels.values import Array, Value, Variant, as_value, require_rank, scalar, strings, zeros
+from flexdelegate.kernels.values import (
+    Array,
+    Opaque,
+    Value,
+    Variant,
+    as_value,
+    plain,
+    require_rank,
+    scalar,
+    strings,
+    zeros,
+)
 from flexdelegate.ops.dims import Dims
 from flexdelegate.ops.operands import Operand, known, require
 from flexdelegate.ops.shapes import from_partial
@@ -31,15 +42,18 @@ class TensorList(Variant):
 
     __slots__ = ("_root", "_shift", "element_dtype", "element_shape", "length", "max_length")
 
-    def __init__(self, dtype: DType, shape: PartialShape, items: Sequence[Value] = (), max_length: int = -1) -> None:
+    def __init__(
+        self, dtype: DType, shape: PartialShape, items: Sequence[Value | None] = (), max_length: int = -1
+    ) -> None:
         self.element_dtype, self.element_shape, self.max_length, self.length = dtype, shape, max_length, len(items)
-        level, self._shift = tuple(items), 0
+        level: tuple[Any, ...] = tuple(items)
+        self._shift = 0
         while len(level) > _WIDTH:
             level = tuple((level[i : i + _WIDTH] + _BLANK)[:_WIDTH] for i in range(0, len(level), _WIDTH))
             self._shift += _BITS
         self._root: Any = (level + _BLANK)[:_WIDTH]
 
-    def with_items(self, items: Sequence[Value]) -> TensorList:
+    def with_items(self, items: Sequence[Value | None]) -> TensorList:
         return TensorList(self.element_dtype, self.element_shape, items, self.max_length)
 
     def grown(self, length: int) -> TensorList:
@@ -51,7 +65,7 @@ class TensorList(Variant):
             new._root, new._shift = (new._root, *_BLANK[1:]), new._shift + _BITS
         return new
 
-    def with_item(self, index: int, item: Value) -> TensorList:
+    def with_item(self, index: int, item: Value | None) -> TensorList:
         new = self.grown(max(self.length, index + 1))
         new._root = _updated(new._root, new._shift, index, item)
         return new
@@ -73,11 +87,11 @@ class TensorList(Variant):
 
     def zeros_like(self) -> TensorList:
         def blank(item: Value) -> Value:
-            return item.zeros_like() if isinstance(item, TensorList) else zeros(item.shape, item.dtype)
+            return item.zeros_like() if isinstance(item, Opaque) else zeros(item.shape, item.dtype)
 
         return self.with_items([None if item is None else blank(item) for item in self.items()])
 
-    def add(self, other: TensorList) -> TensorList:
+    def add(self, other: Value) -> TensorList:
         other = _as_list(other, self.element_dtype)
         if self.length != other.length:
             raise InvalidArgumentError(f"cannot add lists of {self.length} and {other.length} elements")
@@ -85,7 +99,7 @@ class TensorList(Variant):
         return TensorList(self.element_dtype, shape, [_sum(a, b) for a, b in zip(self.items(), other.items())])
 
 
-def _updated(node: Any, shift: int, index: int, item: Value) -> tuple[Any, ...]:
+def _updated(node: Any, shift: int, index: int, item: Value | None) -> tuple[Any, ...]:
     children = list(node or _BLANK)
     slot = (index >> shift) % _WIDTH
     children[slot] = _updated(children[slot], shift - _BITS, index, item) if shift else item
@@ -95,7 +109,7 @@ def _updated(node: Any, shift: int, index: int, item: Value) -> tuple[Any, ...]:
 def _sum(a: Value, b: Value) -> Value:
     if a is None or b is None:
         return b if a is None else a
-    if isinstance(a, TensorList):
+    if isinstance(a, Opaque):
         return a.add(b)
     if a.shape != b.shape:
         raise InvalidArgumentError(f"cannot add elements of shapes {list(a.shape)} and {list(b.shape)}")
@@ -314,8 +328,8 @@ def _concat(source: TensorList, shape: PartialShape, leading_dims: list[int]) ->
         if item is None:
             first = leading_dims[i] if i < len(leading_dims) else common
             items[i] = _blank(None if trailing is None else (first, *trailing), dtype)
-    joined = np.concatenate(items) if items else _blank(None if trailing is None else (0, *trailing), dtype)
-    return joined, np.array([len(item) for item in items], np.int64)
+    parts = items or [_blank(None if trailing is None else (0, *trailing), dtype)]
+    return np.concatenate([*map(plain, parts)]), np.array([item.shape[0] for item in items], np.int64)
 
 
 @kernel("TensorListConcatLists")
@@ -328,11 +342,11 @@ def concat_lists(a: Value, b: Value, *, element_dtype: DType) -> Value:
 
     if a.shape != b.shape:
         raise InvalidArgumentError(f"the inputs have shapes {list(a.shape)} and {list(b.shape)}")
-    return strings([*map(joined, a.flat, b.flat)], a.shape) if a.shape else joined(a, b)
+    return strings([*map(joined, plain(a).flat, plain(b).flat)], a.shape) if a.shape else joined(a, b)
 
 
 @kernel("TensorListPushBackBatch")
-def push_back_batch(lists: Value, tensor: Array, *, element_dtype: DType) -> Array:
+def push_back_batch(lists: Array, tensor: Array, *, element_dtype: DType) -> Array:
     rows = _rows(tensor)
     if lists.shape != (len(rows),):
         raise InvalidArgumentError(f"lists of shape {list(lists.shape)} cannot take {len(rows)} rows")

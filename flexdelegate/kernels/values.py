@@ -6,12 +6,12 @@ A tensor is a NumPy array. Strings are object arrays of `bytes`. A scalar resour
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, overload
 
 import numpy as np
 import numpy.typing as npt
 
-from flexdelegate.errors import InvalidArgumentError
+from flexdelegate.errors import InvalidArgumentError, UnimplementedError
 from flexdelegate.protos.dtypes import DType
 
 Array = npt.NDArray[Any]
@@ -23,12 +23,27 @@ class Opaque:
     kind: ClassVar[DType]
     shape: Shape = ()
 
+    def zeros_like(self) -> Opaque:
+        raise UnimplementedError(f"a {type(self).__name__} has no zero")
+
+    def add(self, other: Value) -> Opaque:
+        raise UnimplementedError(f"a {type(self).__name__} cannot be added to")
+
 
 class Resource(Opaque):
     """Mutable state, or a handle to it, that ops share."""
 
     __slots__ = ()
     kind = DType.RESOURCE
+
+
+class Reference(Resource):
+    """A variable, which a graph passes to ordinary ops as if it were its value."""
+
+    __slots__ = ()
+
+    def read(self) -> Value:
+        raise NotImplementedError
 
 
 class Variant(Opaque):
@@ -49,6 +64,17 @@ def as_value(value: Any) -> Value:
     return np.array(value, object) if isinstance(value, bytes) else np.asarray(value)
 
 
+def plain(value: Value) -> Array:
+    """A value that must be an ordinary tensor."""
+    if isinstance(value, Opaque):
+        raise InvalidArgumentError(f"expected a tensor, but got a {type(value).__name__}")
+    return value
+
+
+@overload
+def from_user(value: npt.ArrayLike) -> Array: ...
+@overload
+def from_user(value: Opaque) -> Opaque: ...
 def from_user(value: Any) -> Value:
     """The tensor for what a caller passed, with text as UTF-8 and Python numbers typed as TensorFlow types them."""
     if (type(value) is np.ndarray and value.dtype.kind not in "OSU") or isinstance(value, Opaque):

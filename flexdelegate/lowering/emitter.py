@@ -11,9 +11,9 @@ import numpy as np
 from flexdelegate import bugs, limits
 from flexdelegate.errors import Error, LimitError
 from flexdelegate.lowering import builtin_limits, folding, shapes
-from flexdelegate.lowering.dims import Dim, Dims, Symbol, is_known
 from flexdelegate.lowering.effects import is_pure
 from flexdelegate.lowering.target import Declined, Target
+from flexdelegate.ops.dims import Dim, Dims, Symbol, is_known
 from subgraphs import Operator, Subgraph, Tensor, schema
 from subgraphs.graph import numpy_dtype
 

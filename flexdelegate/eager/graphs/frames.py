@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 
+import numpy as np
+
 from flexdelegate import limits
 from flexdelegate.eager.graphs.nodes import CONTROL, NEXT_ITERATIONS, Graph, Tensor, postorder
 from flexdelegate.eager.graphs.scheduling import GraphPlan, Run, Task
@@ -19,6 +21,7 @@ from flexdelegate.kernels.values import Value
 Frame = tuple[str, ...]
 """The names of the loops around a node, outermost first."""
 
+_HAS_RUN = np.array(True)
 _ENTERS = frozenset({"Enter", "RefEnter"})
 _EXITS = frozenset({"Exit", "RefExit"})
 _MERGES = frozenset({"Merge", "RefMerge"})
@@ -126,7 +129,7 @@ def _guard(run: Run, input_count: int, output_count: int, has_token: bool) -> Ru
             if value is DEAD:
                 return dead
         outputs = run(*inputs[:input_count])
-        return [*outputs, True] if has_token else outputs
+        return [*outputs, _HAS_RUN] if has_token else outputs
 
     return guarded
 

@@ -25,7 +25,7 @@ from flexdelegate.kernels import registry
 from flexdelegate.kernels.binding import BoundKernel
 from flexdelegate.kernels.context import KernelContext
 from flexdelegate.kernels.graph.dataflow import DEAD, merge, switch
-from flexdelegate.kernels.values import Resource, Value
+from flexdelegate.kernels.values import Reference, Value
 from flexdelegate.ops.effects import Effect
 from flexdelegate.protos.dtypes import DType
 from flexdelegate.protos.op_defs import op_def
@@ -220,8 +220,8 @@ def _reading(run: Run, positions: list[int]) -> Run:
     def read_first(*inputs: Value) -> list[Value]:
         values = list(inputs)
         for position in positions:
-            if isinstance(values[position], Resource):
-                values[position] = values[position].read()
+            if isinstance(variable := values[position], Reference):
+                values[position] = variable.read()
         return run(*values)
 
     return read_first if positions else run

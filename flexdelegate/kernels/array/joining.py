@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -16,7 +17,7 @@ from flexdelegate.kernels.values import Array, Shape, Value, normalize_axis, zer
 from flexdelegate.ops.shapes import concatenated, packed, split_by_sizes, split_evenly, unpacked
 
 
-def _mismatch(values: list[Value], what: str) -> InvalidArgumentError:
+def _mismatch(values: Sequence[Value], what: str) -> InvalidArgumentError:
     return InvalidArgumentError(f"cannot {what} tensors of shapes {[list(x.shape) for x in values]}")
 
 
@@ -35,7 +36,7 @@ def concat(axis: Array, values: list[Array]) -> Array:
 
 
 @kernel("ParallelConcat", shape=given())
-def parallel_concat(values: list[Array], *, shape: Shape | None) -> Array:
+def parallel_concat(values: list[Array], *, shape: Shape | None) -> Value:
     if any(x.shape[:1] != (1,) for x in values):
         raise _mismatch(values, "take one row each from")
     return ensure_shape(concat_v2(values, np.array(0)), shape=shape)

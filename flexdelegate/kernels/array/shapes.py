@@ -29,7 +29,11 @@ def shape_of(x: Value, *, out_type: DType) -> Array:
     return np.array(x.shape, out_type.dtype)
 
 
-@kernel("ShapeN", shape=lambda *inputs: [(x.rank,) for x in inputs], reads_only_shapes=True)
+def _ranks(*inputs: Operand) -> list[Dims]:
+    return [(x.rank,) for x in inputs]
+
+
+@kernel("ShapeN", shape=_ranks, reads_only_shapes=True)
 def shapes_of(values: list[Value], *, out_type: DType) -> list[Array]:
     return [np.array(x.shape, out_type.dtype) for x in values]
 

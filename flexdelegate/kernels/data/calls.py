@@ -45,7 +45,7 @@ def flat_map(dataset: Value, captured: list[Value], *, f: Function, context: Ker
 
 def _judged(
     source: Dataset, captured: list[Value], name: str, context: KernelContext
-) -> Iterator[tuple[Element, Array]]:
+) -> Iterator[tuple[Element, Value]]:
     for element in source:
         result = context.call(name, *element, *captured)
         if len(result) != 1 or result[0].shape or dtype_of(result[0]) is not DType.BOOL:

@@ -14,7 +14,7 @@ from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import SCALAR
 from flexdelegate.kernels.state.elements import padded, shown, stacked
 from flexdelegate.kernels.state.handles import held
-from flexdelegate.kernels.values import Array, Resource, Value, scalar
+from flexdelegate.kernels.values import Array, Resource, Value, plain, scalar
 from flexdelegate.ops.effects import Effect
 from flexdelegate.protos.convert import PartialShape, fits
 from flexdelegate.protos.dtypes import DType
@@ -169,4 +169,4 @@ def padded_batch(
 @kernel("UnbatchDataset", ignores=DESCRIPTIVE)
 def unbatch(dataset: Value) -> Dataset:
     source = held(dataset, Dataset)
-    return Dataset(lambda: (row for element in source for row in Slices(list(element))))
+    return Dataset(lambda: (row for element in source for row in Slices([*map(plain, element)])))

@@ -21,7 +21,7 @@ class Dead(Opaque):
     kind = DType.INVALID
 
 
-DEAD = Dead()
+DEAD: Value = Dead()
 
 
 @kernel("Placeholder", "PlaceholderV2", ignores=("dtype", "shape"))

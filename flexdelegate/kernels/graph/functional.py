@@ -10,7 +10,7 @@ from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.context import KernelContext
 from flexdelegate.kernels.graph.dataflow import branch_number
 from flexdelegate.kernels.registry import F, kernel
-from flexdelegate.kernels.values import Array, Value, scalar, zeros
+from flexdelegate.kernels.values import Array, Value, plain, scalar, zeros
 from flexdelegate.ops.effects import Effect
 from flexdelegate.protos.convert import Function
 from flexdelegate.protos.dtypes import DType
@@ -51,7 +51,7 @@ def while_(values: list[Value], *, cond: Function, body: Function, context: Kern
         verdict = context.call(cond.name, *values)
         if len(verdict) != 1:
             raise InvalidArgumentError(f"the condition {cond.name!r} gives {len(verdict)} values, not one")
-        if not to_bool(verdict[0]):
+        if not to_bool(plain(verdict[0])):
             return values
         values = context.call(body.name, *values)
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
+from flexdelegate.kernels.image import selection_shapes
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import given
 from flexdelegate.kernels.values import Array, require_rank, widened
 
 Clashes = Callable[[Array, Array], Array]
@@ -142,7 +143,7 @@ def _padded(values: Array, length: int) -> Array:
     return padded
 
 
-@kernel("NonMaxSuppressionV5")
+@kernel("NonMaxSuppressionV5", shape=partial(selection_shapes.selected_and_counted, 2))
 def non_max_suppression_v5(
     boxes: Array,
     scores: Array,
@@ -173,7 +174,7 @@ _HARD = np.array(0, np.float32)
 _NO_THRESHOLD = np.array(np.finfo(np.float32).min)
 
 
-@kernel("NonMaxSuppressionV4")
+@kernel("NonMaxSuppressionV4", shape=partial(selection_shapes.selected_and_counted, 1))
 def non_max_suppression_v4(
     boxes: Array, scores: Array, limit: Array, overlap: Array, threshold: Array, *, pad_to_max_output_size: bool
 ) -> tuple[Array, np.int32]:
@@ -183,19 +184,19 @@ def non_max_suppression_v4(
     return indices, count
 
 
-@kernel("NonMaxSuppressionV2", "NonMaxSuppressionV3")
+@kernel("NonMaxSuppressionV2", "NonMaxSuppressionV3", shape=selection_shapes.selected)
 def non_max_suppression_v3(
     boxes: Array, scores: Array, limit: Array, overlap: Array, threshold: Array = _NO_THRESHOLD
 ) -> Array:
     return non_max_suppression_v4(boxes, scores, limit, overlap, threshold, pad_to_max_output_size=False)[0]
 
 
-@kernel("NonMaxSuppression")
+@kernel("NonMaxSuppression", shape=selection_shapes.selected)
 def non_max_suppression(boxes: Array, scores: Array, limit: Array, *, iou_threshold: float) -> Array:
     return non_max_suppression_v3(boxes, scores, limit, np.array(iou_threshold, np.float32))
 
 
-@kernel("NonMaxSuppressionWithOverlaps")
+@kernel("NonMaxSuppressionWithOverlaps", shape=selection_shapes.selected)
 def non_max_suppression_with_overlaps(
     overlaps: Array, scores: Array, max_output_size: Array, overlap_threshold: Array, score_threshold: Array
 ) -> Array:
@@ -208,7 +209,7 @@ def non_max_suppression_with_overlaps(
     return np.array(chosen, np.int32)
 
 
-@kernel("CombinedNonMaxSuppression", shape=given("max_output_size_per_class", "max_total_size"))
+@kernel("CombinedNonMaxSuppression", shape=selection_shapes.combined)
 def combined_non_max_suppression(
     boxes: Array,
     scores: Array,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.math.formulas import Function, direct, register, require_same_shape, rounded
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import BROADCAST, SAME, shaped
-from flexdelegate.kernels.values import Array, Opaque, Value, strings, widened
+from flexdelegate.kernels.values import Array, Opaque, Value, plain, strings, widened
 from flexdelegate.ops.dims import Dims
 from flexdelegate.ops.effects import Effect
 from flexdelegate.ops.operands import Operand, known
@@ -219,13 +219,15 @@ def clip_by_value(x: Array, low: Array, high: Array) -> Array:
 @kernel("AddN", shape=SAME)
 @kernel("AccumulateNV2", shape=SAME, ignores=("shape",))
 def add_n(terms: list[Value]) -> Value:
-    total = first = terms[0]
-    for term in terms[1:]:
+    first, *rest = terms
+    for term in rest:
         require_same_shape(first, term)
-        if isinstance(first, Opaque):
-            total = total.add(term)
-        elif first.dtype.hasobject:
-            total = strings([a.add(b) for a, b in zip(total.flat, term.flat)], first.shape)
+    if isinstance(first, Opaque):
+        return reduce(lambda total, term: total.add(term), rest, first)
+    total = first
+    for term in rest:
+        if first.dtype.hasobject:
+            total = strings([a.add(b) for a, b in zip(total.flat, plain(term).flat)], first.shape)
         elif total is first:
             total = first + term
         else:

@@ -8,7 +8,7 @@ from typing import Any
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import ShapeRule
-from flexdelegate.kernels.values import Array, widened
+from flexdelegate.kernels.values import Array, Value, widened
 
 Function = Callable[..., Any]
 
@@ -38,7 +38,7 @@ def rounded(function: Function) -> Function:
     return run
 
 
-def require_same_shape(first: Array, other: Array) -> None:
+def require_same_shape(first: Value, other: Value) -> None:
     if first.shape != other.shape:
         raise InvalidArgumentError(f"inputs must have one shape, not {list(first.shape)} and {list(other.shape)}")
 

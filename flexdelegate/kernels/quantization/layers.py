@@ -19,7 +19,7 @@ from flexdelegate.kernels.nn.windows import pool_window
 from flexdelegate.kernels.quantization.ranges import Quantized, Range, as_int64, require_dtype
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import given, shaped
-from flexdelegate.kernels.values import Array, require_rank
+from flexdelegate.kernels.values import Array, plain, require_rank
 from flexdelegate.protos.dtypes import DType
 
 
@@ -36,7 +36,7 @@ kernel("QuantizedRelu6", shape=given())(partial(relu, cap=6))
 
 @kernel("QuantizedReshape", shape=given("shape"))
 def quantized_reshape(x: Array, shape: Array, low: Array, high: Array) -> Quantized:
-    return Range.of(low, high).with_levels(reshape(x, shape))
+    return Range.of(low, high).with_levels(plain(reshape(x, shape)))
 
 
 @kernel("QuantizedConcat", shape=given("axis"))

@@ -56,12 +56,13 @@ def ragged_tensor_from_variant(
         raise InvalidArgumentError(
             f"output_ragged_rank {output_ragged_rank} is not input_ragged_rank {rank} plus input rank {outer_rank}"
         )
-    parts = _elements(encoded)
-    for part in parts:
+    parts = []
+    for part in _elements(encoded):
         if not isinstance(part, Ragged) or len(part.splits) != rank:
             raise InvalidArgumentError(f"the variant does not hold a ragged tensor of ragged rank {rank}")
         if part.values.dtype != Tvalues.dtype or any(splits.dtype != Tsplits.dtype for splits in part.splits):
             raise InvalidArgumentError(f"the ragged tensor does not have {Tvalues} values and {Tsplits} splits")
+        parts.append(part)
     if not outer_rank:
         return parts[0].splits, parts[0].values
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError
-from flexdelegate.kernels.values import Array, Opaque, Shape, Value, dtype_of, strings
+from flexdelegate.kernels.values import Array, Opaque, Shape, Value, dtype_of, plain, strings
 from flexdelegate.protos.convert import PartialShape, fits
 from flexdelegate.protos.dtypes import DType
 
@@ -54,7 +54,7 @@ def row_count(components: Sequence[Value]) -> int:
     if len(sizes) != 1 or () in sizes:
         shapes = ", ".join(shown(component.shape) for component in components)
         raise InvalidArgumentError(f"tensors of shapes {shapes} do not share a first dimension to be sliced along")
-    return len(components[0])
+    return components[0].shape[0]
 
 
 def rows(tensor: Array) -> Iterator[Value]:
@@ -73,13 +73,13 @@ def stacked(items: Sequence[Value]) -> Array:
         return strings(list(items))
     limits.checked_shape((len(items), *first.shape), first.itemsize)
     # np.array is quicker, but would keep scalar strings wrapped in their arrays.
-    return np.stack(items) if first.dtype.hasobject else np.array(items, first.dtype)
+    return np.stack([*map(plain, items)]) if first.dtype.hasobject else np.array(items, first.dtype)
 
 
-def padded(items: Sequence[Array], shape: Shape, fill: Array) -> Array:
+def padded(items: Sequence[Value], shape: Shape, fill: Array) -> Array:
     """Tensors stacked after padding at the end to `shape`, where -1 is the largest size among them."""
     for item in items:
-        if item.ndim != len(shape) or any(0 <= room < size for size, room in zip(item.shape, shape)):
+        if len(item.shape) != len(shape) or any(0 <= room < size for size, room in zip(item.shape, shape)):
             raise InvalidArgumentError(f"cannot pad a tensor of shape {shown(item.shape)} to {shown(shape)}")
     dims = [
         max((item.shape[axis] for item in items), default=0) if size < 0 else size for axis, size in enumerate(shape)

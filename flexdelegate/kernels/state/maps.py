@@ -92,8 +92,9 @@ def insert(handle: Value, key: Array, value: Value) -> TensorMap:
 
 @kernel("TensorMapErase", ignores=("value_dtype",))
 def erase(handle: Value, key: Array) -> TensorMap:
-    held(handle, TensorMap).require(key)
-    return handle.updated(key, None)
+    source = held(handle, TensorMap)
+    source.require(key)
+    return source.updated(key, None)
 
 
 @kernel("TensorMapLookup")

@@ -18,7 +18,7 @@ from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.state.handles import held
 from flexdelegate.kernels.state.variable_slices import rounds
 from flexdelegate.kernels.state.variables import Variable, require_same_shape
-from flexdelegate.kernels.values import Array, Value, require_rank
+from flexdelegate.kernels.values import Array, require_rank
 from flexdelegate.ops.effects import Effect
 from flexdelegate.protos.dtypes import DType
 from flexdelegate.protos.op_defs import op_def
@@ -34,7 +34,7 @@ _RENAMED = {"delta": "grad", "gradient_accumulator": "total", "gradient_squared_
 def _apply(
     op: str,
     formula: Formula,
-    *inputs: Value,
+    *inputs: Array,
     T: DType,
     use_nesterov: bool | None = None,
     update_slots: bool | None = None,

@@ -13,7 +13,7 @@ from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import SCALAR, shaped
 from flexdelegate.kernels.state.elements import is_known, merged, row_count, rows, shown, stacked
 from flexdelegate.kernels.state.handles import held, require_dtype
-from flexdelegate.kernels.values import Array, Resource, Shape, Value, as_value, dtype_of, zeros
+from flexdelegate.kernels.values import Array, Resource, Shape, Value, as_value, dtype_of, plain, zeros
 from flexdelegate.ops.effects import Effect
 from flexdelegate.protos.convert import PartialShape, fits
 from flexdelegate.protos.dtypes import DType
@@ -51,7 +51,7 @@ class TensorArray(Resource):
                 if value.shape != self.shapes[index]:
                     raise InvalidArgumentError(f"cannot add shape {shown(value.shape)} to {shown(self.shapes[index])}")
                 if index in self.values:
-                    value, self.has_summed = as_value(self.values[index] + value), True
+                    value, self.has_summed = as_value(plain(self.values[index]) + value), True
             if index >= self.size:
                 self.size = limits.checked_length(index + 1)
             if self.infers_shape:
@@ -164,7 +164,7 @@ def concat(handle: Value, flow: Array, *, dtype: DType, element_shape_except0: P
         return _no_elements(element_shape_except0, dtype), np.zeros(0, np.int64)
     if is_known(array.element_shape):
         limits.checked_shape((array.size, *array.element_shape), dtype.dtype.itemsize)
-    parts = [array.read(index) for index in range(array.size)]
+    parts = [plain(array.read(index)) for index in range(array.size)]
     for part in parts:
         require_min_rank(part, 1, "each element")
         element_shape_except0 = merged(part.shape[1:], element_shape_except0)

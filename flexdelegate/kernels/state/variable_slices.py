@@ -15,7 +15,7 @@ from flexdelegate.kernels.array.slicing import strided_index
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.state.handles import held
 from flexdelegate.kernels.state.variables import Variable
-from flexdelegate.kernels.values import Array, Value
+from flexdelegate.kernels.values import Array, Value, plain
 from flexdelegate.ops.effects import Effect
 from flexdelegate.protos.dtypes import DType
 
@@ -26,14 +26,14 @@ def resource_gather(resource: Value, indices: Array, *, batch_dims: int, dtype: 
         raise InvalidArgumentError(f"batch_dims must not be negative, but is {batch_dims}")
     variable = held(resource, Variable)
     with variable.lock:
-        return gather_v2(variable.peek(dtype), indices, batch_dims, batch_dims=batch_dims)
+        return gather_v2(plain(variable.peek(dtype)), indices, batch_dims, batch_dims=batch_dims)
 
 
 @kernel("ResourceGatherNd", effects=Effect.READS_STATE)
 def resource_gather_nd(resource: Value, indices: Array, *, dtype: DType) -> Array:
     variable = held(resource, Variable)
     with variable.lock:
-        return gather_nd(variable.peek(dtype), indices)
+        return gather_nd(plain(variable.peek(dtype)), indices)
 
 
 def rounds(indices: Array) -> Iterator[Array | slice]:

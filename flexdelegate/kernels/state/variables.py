@@ -12,12 +12,12 @@ from flexdelegate.errors import InvalidArgumentError, NotFoundError
 from flexdelegate.kernels.context import KernelContext
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.state.handles import ANONYMOUS, held, require_dtype
-from flexdelegate.kernels.values import Array, Resource, Value, as_value, dtype_of
+from flexdelegate.kernels.values import Array, Reference, Value, as_value, dtype_of, plain
 from flexdelegate.ops.effects import Effect
 from flexdelegate.protos.dtypes import DType
 
 
-class Variable(Resource):
+class Variable(Reference):
     """A tensor that is copied on write: what `read` gave never changes, and updates between reads work in place."""
 
     __slots__ = ("_is_private", "_value", "lock", "name")
@@ -26,7 +26,7 @@ class Variable(Resource):
         self.name = name
         self.lock = threading.RLock()
         """Held across each update that depends on the old value."""
-        self._value: Value = None
+        self._value: Value | None = None
         self._is_private = False
 
     @property
@@ -45,14 +45,14 @@ class Variable(Resource):
     def read(self, dtype: DType | None = None) -> Value:
         with self.lock:
             value = self.peek(dtype)
-            if self._is_private:
+            if self._is_private and type(value) is np.ndarray:
                 value.flags.writeable = self._is_private = False
             return value
 
     def writable(self, dtype: DType | None = None) -> Array:
         """The value, contiguous, for a caller that holds the lock to change in place."""
         value = self.peek(dtype)
-        if not self._is_private:
+        if not self._is_private or type(value) is not np.ndarray:
             value = self._value = np.array(value, order="C")
             self._is_private = True
         return value
@@ -130,7 +130,7 @@ def disable_copy_on_read(resource: Value) -> None:
 def count_up_to(resource: Value, *, limit: int, T: DType) -> Array:
     variable = held(resource, Variable)
     with variable.lock:
-        count = variable.read(T)
+        count = plain(variable.read(T))
         if count.ndim:
             raise InvalidArgumentError(f"the counter must be a scalar, but has shape {list(count.shape)}")
         if count.item() >= limit:

@@ -12,10 +12,11 @@ from flexdelegate import limits
 from flexdelegate.errors import InvalidArgumentError, NotFoundError
 from flexdelegate.kernels.context import KernelContext
 from flexdelegate.kernels.registry import kernel
+from flexdelegate.kernels.state.handles import held
 from flexdelegate.kernels.text.elements import raw, tensor, text_of
 from flexdelegate.kernels.text.numbers import parse_numbers
 from flexdelegate.kernels.text.tables import DenseTable, StaticTable, Table, table_of
-from flexdelegate.kernels.values import Array, Shape, Value, require_rank, strings
+from flexdelegate.kernels.values import Array, Shape, Value, plain, require_rank, strings
 from flexdelegate.ops.effects import Effect
 from flexdelegate.protos.dtypes import DType
 
@@ -136,11 +137,14 @@ def initialize(handle: Value, keys: Array, values: Array) -> None:
 
 @kernel("InitializeTableFromDataset", effects=Effect.WRITES_STATE | Effect.CALLS)
 def initialize_from_dataset(handle: Value, dataset: Value) -> None:
+    from flexdelegate.kernels.data.dataset import Dataset
+
     table = _static_table(handle)
     if table.is_filled:
         return
     keys, values = [], []
-    for element in dataset:
+    for found in held(dataset, Dataset):
+        element = [*map(plain, found)]
         if [(part.shape, part.dtype) for part in element] != [((), table.key_dtype), ((), table.value_dtype)]:
             raise InvalidArgumentError("the dataset must hold pairs of a {} and a {} scalar".format(*table.dtypes))
         keys.append(element[0].item())

@@ -1,1 +1,0 @@
-from flexdelegate.ops.dims import *  # noqa: F403  (going away: import from flexdelegate.ops.dims)

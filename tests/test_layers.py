@@ -1,0 +1,31 @@
+"""Imports point one way among the packages that run ops, wherever in a module they stand."""
+
+import ast
+from graphlib import TopologicalSorter
+
+from tests.graphs import ROOT
+
+LAYERS = ["protos", "ops", "kernels", "eager"]
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for layer in LAYERS
+    for path in (ROOT / "flexdelegate" / layer).rglob("*.py")
+}
+
+
+def imported_by(module):
+    found = set()
+    for node in ast.walk(ast.parse(MODULES[module].read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            found |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            named = [f"{node.module}.{alias.name}" for alias in node.names]
+            found |= {name if name in MODULES else node.module for name in named}
+    return found & MODULES.keys()
+
+
+def test_no_import_leads_up_or_round_in_a_circle():
+    imports = {module: imported_by(module) for module in MODULES}
+    assert len([*TopologicalSorter(imports).static_order()]) == len(MODULES)
+    level = {module: LAYERS.index(module.split(".")[1]) for module in MODULES}
+    assert not [(module, other) for module in MODULES for other in imports[module] if level[other] > level[module]]
