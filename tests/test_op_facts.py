@@ -55,7 +55,7 @@ def reachable_names(root):
             pending.append(item.__wrapped__)
         elif isinstance(item, types.FunctionType) and item.__module__.startswith("flexdelegate.kernels"):
             own = code_names(item.__code__)
-            names |= own
+            names |= {*own, f"{item.__module__.rpartition('.')[2]}.{item.__name__}"}
             found = [item.__globals__.get(name) for name in own]
             modules = [x for x in found if isinstance(x, types.ModuleType) and x.__name__.startswith("flexdelegate")]
             pending += [*found, *(getattr(module, name, None) for module in modules for name in own)]
@@ -79,7 +79,7 @@ def test_the_index_has_the_declared_effects_and_asking_imports_no_kernel():
         print(registry.effects_of("SaveV2").text, len({registry.effects_of(op) for op in registry.names()}) > 1)
         print(len(registry._ours))
     """
-    assert python(script).split() == ["WRITES_STATE|FILES", "True", "0"]
+    assert python(script).split() == ["WRITES_STATE|WRITES_FILES", "True", "0"]
 
 
 def test_a_kernel_that_takes_the_context_or_state_declares_an_effect():
@@ -108,8 +108,13 @@ def test_an_op_with_no_outputs_is_run_for_an_effect():
 
 @pytest.mark.parametrize(
     ("signs", "effect"),
-    [({"files"}, Effect.FILES), ({"reserve"}, Effect.RANDOM), ({"from_seed", "from_key"}, Effect.SEEDED)],
-    ids=["files", "random", "seeded"],
+    [
+        ({"files"}, Effect.READS_FILES | Effect.WRITES_FILES),
+        ({"disk.replacing", "disk.append"}, Effect.WRITES_FILES),
+        ({"reserve"}, Effect.RANDOM),
+        ({"from_seed", "from_key"}, Effect.SEEDED),
+    ],
+    ids=["files", "writes", "random", "seeded"],
 )
 def test_kernels_that_open_files_or_draw_say_so(signs, effect):
     assert ops_where(lambda op, kernel: signs & reachable_names(kernel.function)) == having(effect)

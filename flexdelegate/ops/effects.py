@@ -20,8 +20,8 @@ class Effect(Flag):
     """It changes something that a later call of the model can see."""
     LOCAL_STATE = auto()
     """It makes, reads or changes state that ends with the call, such as a tensor array."""
-    FILES = auto()
-    """It may open a path that the model names."""
+    READS_FILES = auto()
+    WRITES_FILES = auto()
     REPORTS = auto()
     """It prints, checks or tells the time, and leaves no trace in the model."""
     CALLS = auto()
@@ -30,6 +30,10 @@ class Effect(Flag):
     """TensorFlow marks it stateful, to no effect of its own: it is never folded, and a function always runs it."""
     UNDECLARED = auto()
     """A user's kernel that does not say. It runs as often as it is written, and is taken to hold no model state."""
+
+    @cached_property
+    def touches_files(self) -> bool:
+        return bool(self & _FILES)
 
     @cached_property
     def is_foldable(self) -> bool:
@@ -44,17 +48,17 @@ class Effect(Flag):
     @cached_property
     def is_stateful(self) -> bool:
         """In TensorFlow's sense: a function runs it though nothing reads it."""
-        return self not in Effect.SEEDED | Effect.CALLS | Effect.FILES
+        return self not in Effect.SEEDED | Effect.CALLS | _FILES
 
     @cached_property
     def has_state(self) -> bool:
         """The node itself holds or uses state, so two copies of it may differ from one that runs twice."""
-        return self not in Effect.SEEDED | Effect.MARKED | Effect.CALLS | Effect.FILES
+        return self not in Effect.SEEDED | Effect.MARKED | Effect.CALLS | _FILES
 
     @cached_property
     def shares_state(self) -> bool:
         """Other nodes can reach what it reads or writes, so their order matters."""
-        return bool(self & (Effect.READS_STATE | Effect.WRITES_STATE | Effect.LOCAL_STATE | Effect.FILES))
+        return bool(self & (Effect.READS_STATE | Effect.WRITES_STATE | Effect.LOCAL_STATE | _FILES))
 
     @cached_property
     def changes_later_calls(self) -> bool:
@@ -72,3 +76,6 @@ class Effect(Flag):
     @staticmethod
     def parse(text: str) -> Effect:
         return Effect(sum(Effect[name].value for name in text.split("|")))
+
+
+_FILES = Effect.READS_FILES | Effect.WRITES_FILES

@@ -38,19 +38,19 @@ def _pieces(names: Array, specs: Array | None, tensors: list[Array], dtypes: lis
     return pieces
 
 
-@kernel("Save", effects=Effect.FILES | Effect.WRITES_STATE)
+@kernel("Save", effects=Effect.WRITES_FILES | Effect.WRITES_STATE)
 def save(filename: Array, names: Array, data: list[Array], *, T: list[DType], context: KernelContext) -> None:
     save_slices(filename, names, None, data, T=T, context=context)
 
 
-@kernel("SaveSlices", effects=Effect.FILES | Effect.WRITES_STATE)
+@kernel("SaveSlices", effects=Effect.WRITES_FILES | Effect.WRITES_STATE)
 def save_slices(
     filename: Array, names: Array, specs: Array | None, data: list[Array], *, T: list[DType], context: KernelContext
 ) -> None:
     v1.save(context.files, scalar(filename, "filename"), _pieces(names, specs, data, T))
 
 
-@kernel("Restore", "RestoreSlice", ignores=("preferred_shard",), effects=Effect.FILES | Effect.READS_STATE)
+@kernel("Restore", "RestoreSlice", ignores=("preferred_shard",), effects=Effect.READS_FILES | Effect.READS_STATE)
 def restore(
     file_pattern: Array, tensor_name: Array, spec: Array | None = None, *, dt: DType, context: KernelContext
 ) -> Array:
@@ -59,14 +59,14 @@ def restore(
         return slices.assemble(name, find(name), part, dt)
 
 
-@kernel("SaveV2", effects=Effect.FILES | Effect.WRITES_STATE)
+@kernel("SaveV2", effects=Effect.WRITES_FILES | Effect.WRITES_STATE)
 def save_v2(
     prefix: Array, names: Array, specs: Array, tensors: list[Array], *, dtypes: list[DType], context: KernelContext
 ) -> None:
     v2.save(context.files, scalar(prefix, "prefix"), _pieces(names, specs, tensors, dtypes))
 
 
-@kernel("RestoreV2", effects=Effect.FILES | Effect.READS_STATE)
+@kernel("RestoreV2", effects=Effect.READS_FILES | Effect.READS_STATE)
 def restore_v2(
     prefix: Array, names: Array, specs: Array, *, dtypes: list[DType], context: KernelContext
 ) -> list[Array]:
@@ -76,7 +76,7 @@ def restore_v2(
         return [slices.assemble(name, find(name), spec, dtype) for (name, spec), dtype in wanted]
 
 
-@kernel("MergeV2Checkpoints", effects=Effect.FILES | Effect.WRITES_STATE)
+@kernel("MergeV2Checkpoints", effects=Effect.READS_FILES | Effect.WRITES_FILES | Effect.WRITES_STATE)
 def merge_v2(
     prefixes: Array, destination: Array, *, delete_old_dirs: bool, allow_missing_files: bool, context: KernelContext
 ) -> None:

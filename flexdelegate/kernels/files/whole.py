@@ -18,13 +18,13 @@ def _scalars(**inputs: Array) -> tuple[Any, ...]:
     return tuple(value.item() for value in inputs.values())
 
 
-@kernel("ReadFile", shape=SCALAR, effects=Effect.FILES)
+@kernel("ReadFile", shape=SCALAR, effects=Effect.READS_FILES)
 def read_file(filename: Array, *, context: KernelContext) -> bytes:
     with disk.reading(context.files.check(*_scalars(filename=filename))) as source:
         return source.read(0, source.size)
 
 
-@kernel("WriteFile", effects=Effect.FILES | Effect.WRITES_STATE)
+@kernel("WriteFile", effects=Effect.WRITES_FILES | Effect.WRITES_STATE)
 def write_file(filename: Array, contents: Array, *, context: KernelContext) -> None:
     path, content = _scalars(filename=filename, contents=contents)
     with disk.replacing(context.files.check(path), make_folders=True) as file:

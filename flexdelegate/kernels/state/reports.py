@@ -58,7 +58,7 @@ def print_and_pass_on(
     return x
 
 
-@kernel("PrintV2", effects=Effect.REPORTS | Effect.FILES)
+@kernel("PrintV2", effects=Effect.REPORTS | Effect.WRITES_FILES)
 def print_text(text: Array, *, output_stream: str, end: str, context: KernelContext) -> None:
     require_rank(text, 0, "input")
     line = text.item() + raw(end)

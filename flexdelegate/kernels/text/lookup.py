@@ -153,7 +153,7 @@ def initialize_from_dataset(handle: Value, dataset: Value) -> None:
     table.load(tensor(keys, table.key_dtype), tensor(values, table.value_dtype))
 
 
-@kernel("InitializeTableFromTextFileV2", effects=Effect.WRITES_STATE | Effect.FILES)
+@kernel("InitializeTableFromTextFileV2", effects=Effect.READS_FILES | Effect.WRITES_STATE)
 def initialize_from_text_file(
     handle: Value,
     filename: Array,
