@@ -110,14 +110,18 @@ def test_an_op_with_no_outputs_is_run_for_an_effect():
     ("signs", "effect"),
     [
         ({"files"}, Effect.READS_FILES | Effect.WRITES_FILES),
-        ({"disk.replacing", "disk.append"}, Effect.WRITES_FILES),
         ({"reserve"}, Effect.RANDOM),
         ({"from_seed", "from_key"}, Effect.SEEDED),
     ],
-    ids=["files", "writes", "random", "seeded"],
+    ids=["files", "random", "seeded"],
 )
 def test_kernels_that_open_files_or_draw_say_so(signs, effect):
     assert ops_where(lambda op, kernel: signs & reachable_names(kernel.function)) == having(effect)
+
+
+def test_kernels_that_write_files_say_so():
+    replacing = ops_where(lambda op, kernel: "disk.replacing" in reachable_names(kernel.function))
+    assert having(Effect.WRITES_FILES) == replacing | {"PrintV2"}  # It appends.
 
 
 def test_kernels_that_can_reach_blas_say_so():
