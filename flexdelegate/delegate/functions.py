@@ -15,7 +15,7 @@ from flexdelegate.delegate.slots import NumberSlot, Slot, make_slot
 from flexdelegate.eager.context import EagerContext
 from flexdelegate.errors import Error, InvalidArgumentError, KernelError, StateError, UsageError
 from flexdelegate.kernels.subgraph_execute import subgraph_key
-from flexdelegate.kernels.values import Value
+from flexdelegate.kernels.values import Value, plain
 from flexdelegate.models import flex_ops
 from flexdelegate.protos.convert import make_node
 from flexdelegate.protos.dtypes import DType
@@ -114,7 +114,7 @@ def attach_model(binding: Binding, model: Model) -> None:
         for graph, tensor in paths.get(binding.contexts.index(binding.running), []) if binding.running else []:
             slot = make_slot(binding.contexts[graph], tensor, binding.handles)
             if slot.dtype is DType.STRING and slot.tensor.data:
-                yield from slot.read().flat
+                yield from plain(slot.read()).flat
 
     context.files.call_inputs = call_inputs
 

@@ -75,7 +75,7 @@ class NumberSlot(Slot):
             raise KernelError(f"tensor {self.index} has no data")
         return view
 
-    def write(self, value: Array) -> None:
+    def write(self, value: Value) -> None:
         tensor, dtype = self.tensor, self.dtype.dtype
         if type(value) is not np.ndarray or value.dtype != dtype:
             raise self._mismatch(value)
@@ -91,13 +91,13 @@ class NumberSlot(Slot):
 
 
 class StringSlot(Slot):
-    def read(self) -> Array:
+    def read(self) -> Value:
         items, shape = unpack_strings(self._content()), read_ints(self.tensor.dims)
         if len(items) != math.prod(shape):
             raise KernelError(f"string tensor {self.index} of shape {list(shape)} holds {len(items)} strings")
         return strings(items, shape)
 
-    def write(self, value: Array) -> None:
+    def write(self, value: Value) -> None:
         if type(value) is not np.ndarray or not value.dtype.hasobject:
             raise self._mismatch(value)
         self._store(pack_strings(value.ravel().tolist()), value.shape)
@@ -111,10 +111,10 @@ class RelaySlot(StringSlot):
         super().__init__(context, index, DType.STRING)
         self._buffers, self._private = buffers, private
 
-    def read(self) -> Array:
+    def read(self) -> Value:
         return self._buffers[self.index]
 
-    def write(self, value: Array) -> None:
+    def write(self, value: Value) -> None:
         if self.index not in self._private:
             super().write(value)
         elif value.shape != read_ints(self.tensor.dims):

@@ -53,8 +53,7 @@ class Variant(Opaque):
     kind = DType.VARIANT
 
 
-Value = Any
-"""An `Array` or an `Opaque`."""
+Value = Array | Opaque
 
 
 def as_value(value: Any) -> Value:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from flexdelegate import bugs
 from flexdelegate.lowering.target import Declined
-from flexdelegate.ops.dims import Dim, Dims, broadcast, firmest, is_known, product, quotient
+from flexdelegate.ops.dims import Dim, Dims, broadcast, firmest, is_known, product, quotient, total
+from flexdelegate.ops.shapes import stretch
 from subgraphs import Operator, Tensor, schema
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ class Call:
     def ints(self, position: int, count: int | None = None) -> list[int]:
         """If the input is not constant, the shape stays unknown."""
         self.b.known(self.inputs[position], "an operand")
-        return self.elements(position, count)
+        return [*filter(is_known, self.elements(position, count))]
 
     def maybe_ints(self, position: int, count: int) -> list[Any]:
         """Like `ints`, with None for each value that is not known."""
@@ -182,11 +183,6 @@ def _replaced(shape: Dims, axis: int, *dims: Dim) -> Dims:
     return (*shape[:axis], *dims, *shape[axis + 1 :])
 
 
-def _total(dims: list[Dim]) -> Dim:
-    rest = [dim for dim in dims if dim != 0]
-    return sum(rest) if all(map(is_known, rest)) else rest[0] if len(rest) == 1 else None
-
-
 def _part(dim: Dim, parts: int) -> Dim:
     return quotient([dim], [parts])
 
@@ -295,7 +291,7 @@ def _arg_reduce(c: Call) -> Dims:
 @_infers("CONCATENATION", "*...")
 def _concat(c: Call) -> Dims:
     axis = c.axis_option(len(c[0]))
-    return tuple(_total(list(dims)) if i == axis else firmest(dims) for i, dims in enumerate(_columns(c)))
+    return tuple(total(list(dims)) if i == axis else firmest(dims) for i, dims in enumerate(_columns(c)))
 
 
 @_infers("PACK", "*...")
@@ -366,20 +362,14 @@ def _strided_slice(c: Call) -> Dims:
         elif masked("shrinkAxis", i):
             source.pop(0)
         else:
-            dim, open_begin, open_end = source.pop(0), masked("begin", i), masked("end", i)
-            if open_end and (stride == 1 and begin == 0 or open_begin and stride in (1, -1)):  # noqa: RUF021
-                dims.append(dim)
-            elif is_known(dim) and is_known(stride) and (open_begin or is_known(begin)) and (open_end or is_known(end)):
-                dims.append(len(range(dim)[None if open_begin else begin : None if open_end else end : stride]))
-            else:
-                dims.append(None)
+            dims.append(stretch(source.pop(0), begin, end, stride, masked("begin", i), masked("end", i)))
     return (*dims, *source)
 
 
 @_infers("PAD PADV2 MIRROR_PAD", "* * *?")
 def _pad(c: Call) -> Dims:
     amounts = c.maybe_ints(1, 2 * len(c[0]))
-    return tuple(_total([dim, *amounts[2 * axis : 2 * axis + 2]]) for axis, dim in enumerate(c[0]))
+    return tuple(total([dim, *amounts[2 * axis : 2 * axis + 2]]) for axis, dim in enumerate(c[0]))
 
 
 @_infers("RANGE", "* * *")
@@ -388,7 +378,7 @@ def _range(c: Call) -> Dims:
         return (None,)
     start, limit, step = (c.elements(position, 1)[0] for position in range(3))
     require(step != 0)
-    if all(map(is_known, (start, limit, step))):
+    if is_known(start) and is_known(limit) and is_known(step):
         return (len(range(start, limit, step)),)
     return c.sizes(1) if (start, step) == (0, 1) else (None,)
 
@@ -447,7 +437,7 @@ def _depth_to_space(c: Call) -> Dims:
 def _space_to_batch(c: Call) -> Dims:
     blocks = c.ints(1, len(c[0]) - 2)
     pads = c.maybe_ints(2, 2 * len(blocks))
-    space = [_part(_total([c[0][i + 1], *pads[2 * i : 2 * i + 2]]), block) for i, block in enumerate(blocks)]
+    space = [_part(total([c[0][i + 1], *pads[2 * i : 2 * i + 2]]), block) for i, block in enumerate(blocks)]
     return (product([c[0][0], *blocks]), *space, c[0][-1])
 
 
@@ -455,7 +445,7 @@ def _space_to_batch(c: Call) -> Dims:
 def _batch_to_space(c: Call) -> Dims:
     blocks = c.ints(1, len(c[0]) - 2)
     crops = [None if crop is None else -crop for crop in c.maybe_ints(2, 2 * len(blocks))]
-    space = [_total([product([c[0][i + 1], block]), *crops[2 * i : 2 * i + 2]]) for i, block in enumerate(blocks)]
+    space = [total([product([c[0][i + 1], block]), *crops[2 * i : 2 * i + 2]]) for i, block in enumerate(blocks)]
     return (quotient([c[0][0]], blocks), *space, c[0][-1])
 
 

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeIs
+
     from subgraphs import Tensor
 
 
@@ -31,13 +33,14 @@ class Broadcast(frozenset[Symbol]):
         return "?"
 
 
-Dim = Any
-"""An int, a `Symbol` or a `Broadcast`. Shape inference also uses None, for a size that needs a symbol of its own."""
+Dim = int | Symbol | Broadcast | None
+"""Shape inference uses None for a size that needs a symbol of its own."""
 
-Dims = tuple[Dim, ...]
+Dims = tuple[Any, ...]
+"""`Dim`s, typed as `Tensor.shape` is, since a rule checks a whole shape at once and then computes with its sizes."""
 
 
-def is_known(dim: Dim) -> bool:
+def is_known(dim: object) -> TypeIs[int]:
     return type(dim) is int
 
 

@@ -166,11 +166,11 @@ def strided(
         elif shrink_axis_mask & bit:
             del source[0]
         else:
-            dims.append(_stretch(source.pop(0), start, stop, step, bool(begin_mask & bit), bool(end_mask & bit)))
+            dims.append(stretch(source.pop(0), start, stop, step, bool(begin_mask & bit), bool(end_mask & bit)))
     return (*dims, *source)
 
 
-def _stretch(dim: Dim, start: Dim, stop: Dim, step: Dim, from_edge: bool, to_edge: bool) -> Dim:
+def stretch(dim: Dim, start: Dim, stop: Dim, step: Dim, from_edge: bool, to_edge: bool) -> Dim:
     """How many of `dim` entries one slice takes."""
     require(step != 0)
     if to_edge and ((from_edge and step in (1, -1)) or (start, step) == (0, 1)):
