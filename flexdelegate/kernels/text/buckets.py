@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from farmhash import Fingerprint64
 
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import SAME, given
 from flexdelegate.kernels.text.elements import text_of
-from flexdelegate.kernels.text.hashes import fingerprints, murmur_hashes, sip_hashes
+from flexdelegate.kernels.text.hashes import fingerprint64, fingerprints, murmur_hashes, sip_hashes
 from flexdelegate.kernels.values import Array, Shape
 
 _FEWEST_FOR_ARRAYS = 16
@@ -27,7 +26,7 @@ def _buckets(hashes: Array, count: int, shape: Shape) -> Array:
 def string_to_hash_bucket_fast(x: Array, *, num_buckets: int) -> Array:
     items = x.ravel().tolist()
     if len(items) < _FEWEST_FOR_ARRAYS and num_buckets > 0:
-        return np.array([Fingerprint64(item) % num_buckets for item in items], np.int64).reshape(x.shape)
+        return np.array([fingerprint64(item) % num_buckets for item in items], np.int64).reshape(x.shape)
     return _buckets(fingerprints(items), num_buckets, x.shape)
 
 

@@ -7,9 +7,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from farmhash import Fingerprint64
 
 from flexdelegate.kernels.values import Array
+
+try:
+    from farmhash import Fingerprint64 as fingerprint64
+except ImportError:
+    from flexdelegate.kernels.text.farm_hash import fingerprint as fingerprint64
 
 MASK = (1 << 64) - 1
 _MULTIPLIER = 0xC6A4A7935BD1E995
@@ -20,7 +24,7 @@ Word = Any
 
 
 def fingerprints(items: Sequence[bytes]) -> Array:
-    return np.fromiter(map(Fingerprint64, items), np.uint64, len(items))
+    return np.fromiter(map(fingerprint64, items), np.uint64, len(items))
 
 
 def combined_fingerprints(first: Array, second: Array) -> Array:
