@@ -4,8 +4,10 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from typing import NamedTuple
 
+import pytest
 from click.testing import CliRunner
 
 from flexdelegate.cli import main
@@ -59,6 +61,14 @@ def _checked(done, status):
 def saved(folder, content, name="model.tflite"):
     (folder / name).write_bytes(content)
     return folder / name
+
+
+def symlink(target, path):
+    """Skips the test where links cannot be made. Wine claims to have made them."""
+    with suppress(OSError):
+        os.symlink(target, path)
+    if not os.path.islink(path):
+        pytest.skip("symbolic links cannot be made here")
 
 
 def erf_plus(offset, shape=(None, 3)):

@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable
+from os.path import normcase
 
-from flexdelegate.errors import FileAccessError
+from flexdelegate.errors import FileAccessError, InvalidArgumentError
 
 Folders = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 # What TensorFlow's savers append to a prefix: a scratch folder, a shard number, and the two kinds of V2 file.
 _SHARD = rb"-[0-9?]{5}-of-[0-9]{5}"
 _DERIVED = rb"(_temp(_[0-9a-f]{32})?[/\\]part)?(%b)?(\.index|\.data%b)?" % (_SHARD, _SHARD)
+_WILDCARD = re.compile(rb"[*?[]")
 
 
 class FilePolicy:
@@ -30,11 +32,11 @@ class FilePolicy:
         With `checkpoint`, a passed path also stands for the files that a saver derives from it as a prefix.
         """
         if path and b"\0" not in path:
-            real = os.path.realpath(os.fsdecode(path))
-            if any(real.startswith(os.path.join(folder, "")) for folder in self.folders):
+            real = os.path.realpath(_decoded(path))
+            if any(normcase(real).startswith(normcase(os.path.join(folder, ""))) for folder in self.folders):
                 return real
             for passed in self.call_inputs():
-                if path == passed or (checkpoint and _is_derived(path, passed)):
+                if _plain(path) == _plain(passed) or (checkpoint and _is_derived(path, passed)):
                     return real
         raise _refusal(path)
 
@@ -43,7 +45,8 @@ class FilePolicy:
         import glob
 
         real = self.check(pattern, checkpoint=True)
-        wildcard = re.search(rb"[*?[]", pattern)
+        drive = os.path.splitdrive(pattern)[0]  # That of a long path on Windows has a question mark.
+        wildcard = _WILDCARD.search(pattern, len(drive))
         if wildcard is None or os.path.exists(real):
             return [real] if os.path.exists(real) else []
         folder = os.path.dirname(pattern[: wildcard.start()])
@@ -60,19 +63,32 @@ class FilePolicy:
         ]
 
 
+def _plain(path: bytes) -> bytes:
+    """With one kind of separator. Windows has two, and both its globs and its savers mix them."""
+    return path.replace(os.fsencode(os.sep), b"/")
+
+
+def _decoded(path: bytes) -> str:
+    try:
+        return os.fsdecode(path)
+    except UnicodeDecodeError:
+        raise InvalidArgumentError(f"the path {path!r} is not UTF-8, as this system needs") from None
+
+
 def _is_derived(path: bytes, prefix: bytes) -> bool:
-    if not prefix or not path.startswith(prefix) or not re.fullmatch(_DERIVED, path[len(prefix) :]):
+    if not prefix or not _plain(path).startswith(_plain(prefix)) or not re.fullmatch(_DERIVED, path[len(prefix) :]):
         return False
     return _has_no_links(path, os.path.dirname(prefix))
 
 
 def _has_no_links(path: bytes, folder: bytes) -> bool:
     """Whether a path that begins with `folder` goes on from there through no symbolic link."""
-    rest = path[len(folder) :].lstrip(b"/" + os.fsencode(os.sep))
-    return os.path.realpath(path) == os.path.normpath(os.path.join(os.path.realpath(folder), rest))
+    rest = _plain(path[len(folder) :]).lstrip(b"/")
+    direct = os.path.normpath(os.path.join(os.path.realpath(folder), rest))
+    return normcase(os.path.realpath(path)) == normcase(direct)
 
 
 def _refusal(path: bytes) -> FileAccessError:
     return FileAccessError(
-        f"the model may not touch {os.fsdecode(path)!r}: pass the path as an input, or list its folder in allow_files"
+        f"the model may not touch {_decoded(path)!r}: pass the path as an input, or list its folder in allow_files"
     )
