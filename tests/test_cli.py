@@ -54,7 +54,8 @@ def test_what_a_model_prints_stays_out_of_the_json(tmp_path):
 
 @pytest.mark.parametrize("command", COMMANDS[:-1])
 def test_a_missing_file_is_one_line(command, tmp_path):
-    done = process(command, "absent.tflite", *["-o", "out"] * (command == "lower"), cwd=tmp_path, status=1)
+    options = ["-o", "out"] if command == "lower" else []
+    done = process(command, "absent.tflite", *options, cwd=tmp_path, status=1)
     assert (done.out, done.err) == ("", "error: cannot read absent.tflite: No such file or directory\n")
 
 
@@ -140,6 +141,7 @@ def stand_in(tmp_path):
     (tmp_path / "tensorflow.py").write_text(
         """
 import flexdelegate
+print("chatter")
 __version__ = "0.0"
 class lite:
     class Interpreter(flexdelegate.Interpreter):
@@ -172,6 +174,12 @@ def test_bench_profiles_and_races(stand_in):
     assert found["speedup"] == pytest.approx(theirs["median"] / ours["median"])
     calls = {op["op"]: op["calls"] for op in found["profile"]}
     assert calls == {"native code": None, "TensorListReserve": 1, "TensorListSetItem": 7, "TensorListStack": 1}
+
+
+def test_bench_keeps_its_own_figures_when_tensorflow_fails(tmp_path):
+    (tmp_path / "tensorflow.py").write_text("raise ImportError('no such luck')")
+    done = process("bench", DEMO, "--repeat", 2, "--tensorflow", sys.executable, status=1, PYTHONPATH=str(tmp_path))
+    assert "timed calls 2" in done.rows and "no such luck" in done.rows[-1]
 
 
 def test_bench_takes_a_graph_def():

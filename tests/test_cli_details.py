@@ -1,8 +1,6 @@
 """The commands in this process: options, bad files, and models that mean harm."""
 
-import dataclasses
 import errno
-import inspect
 import os
 import shutil
 import subprocess
@@ -10,16 +8,16 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 
-from flexdelegate.kernels import registry
+from flexdelegate import bugs
 from flexdelegate.lowering import pipeline
 from flexdelegate.models import flex_ops
 from flexdelegate.protos.convert import Function
-from flexdelegate.tools import checked_lowering
-from flexdelegate.tools.models import FILE_OPS
+from flexdelegate.tools import inspection
 from subgraphs import Model, Operator, Signature, Subgraph, Tensor, build_add
 from tests import model_fixtures
-from tests.commands import DEMO, GRAPHS, MODELS, erf_plus, invoke, saved, unknown_op
+from tests.commands import DEMO, GRAPHS, MODELS, erf_plus, invoke, saved, symlink, unknown_op
 from tests.graphs import ROOT, builtin, const, counter, finished, flex, one_op
 
 BAD_FILES = {
@@ -64,6 +62,7 @@ def test_a_bad_file_gets_one_message_from_every_command(cause, tmp_path):
         (["run", DEMO, "--shape", "x=1"], "no input 'x'; it has readings"),
         (["run", DEMO, "--signature", "train"], "no signature 'train'; it has serving_default"),
         (["run", DEMO, "--value", "readings=[1,"], "not a number"),
+        (["run", DEMO, "--runtime", "micro"], "choose from ai-edge-litert"),
         (["run", DEMO, "--fetch", "x"], "is a TFLite model"),
         (["run", MODELS / "transformer.tflite", "--value", "tokens=[[1.5]]"], "cannot hold"),
         (["run", MODELS / "tfkeras_stateful_rnn.tflite", "--batch-size", 3], "fixed at 2"),
@@ -106,6 +105,60 @@ def test_an_existing_output_is_kept_when_a_write_fails(args, tmp_path, monkeypat
     assert os.listdir() == [name] and old.read_bytes() == b"old"
 
 
+@pytest.mark.parametrize("way", ["same", "relative", "folder", "missing folder", "hard link", "link"])
+@pytest.mark.parametrize(
+    ("victim", "args"),
+    [
+        ("m", ["run", "m", "-o"]),
+        ("m", ["lower", "m", "-o"]),
+        ("m", ["inspect", "m", "--dot"]),
+        ("x.npy", ["run", "m", "--input", "x=x.npy", "-o"]),
+        ("x.npz", ["run", "m", "--input", "x.npz", "-o"]),
+        ("x.npy", ["lower", "m", "--input", "x=x.npy", "-o"]),
+        ("x.npz", ["lower", "m", "--input", "x.npz", "-o"]),
+    ],
+)
+def test_no_output_takes_the_place_of_an_input(victim, args, way, tmp_path):
+    saved(tmp_path, erf_plus(0), "m")
+    np.save("x.npy", np.ones((1, 3)))
+    np.savez("x.npz", x=np.ones((1, 3)))
+    os.mkdir("sub")
+    output = {
+        "same": victim,
+        "relative": tmp_path / victim,
+        "folder": f"sub/../{victim}",
+        "missing folder": f"absent/../{victim}",
+    }.get(way, "other")
+    if way.endswith("link"):
+        (os.link if way == "hard link" else symlink)(victim, output)
+    before = (tmp_path / victim).read_bytes()
+    assert f"is the input {victim}" in invoke(*args, output, status=2).error
+    assert (tmp_path / victim).read_bytes() == before
+
+
+def test_functions_does_not_write_over_its_graph(tmp_path):
+    graph = saved(tmp_path, (GRAPHS / "calls.pb").read_bytes(), "Halves.pbtxt")
+    assert "is the input" in invoke("functions", graph, "--write", ".", status=2).error
+    assert os.listdir() == [graph.name]
+
+
+def test_a_passed_path_is_neither_the_model_nor_the_output(tmp_path):
+    model = saved(tmp_path, writer())
+    for command in "run", "verify", "bench":
+        assert "is the input" in invoke(command, model, "--value", "path=model.tflite", status=2).error
+    assert model.read_bytes() == writer()
+    reader, text = saved(tmp_path, one_op("ReadFile", "string", ()), "reader"), saved(tmp_path, b"kept", "text")
+    assert "is the input" in invoke("run", reader, "--value", "x=text", "-o", text, status=2).error
+    assert text.read_bytes() == b"kept"
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="there are no named pipes")
+def test_an_output_does_not_replace_a_special_file(tmp_path):
+    os.mkfifo("pipe")
+    assert "not a regular file" in invoke("inspect", DEMO, "--dot", "pipe", status=2).error
+    assert (tmp_path / "pipe").is_fifo()
+
+
 def writer(path=None):
     """Writes the file that its input names, or else a fixed one."""
     graph = Subgraph("main")
@@ -119,7 +172,8 @@ def test_a_model_writes_only_where_the_user_says(path, tmp_path):
     model = saved(tmp_path, writer(path))
     invoke("inspect", model)
     invoke("functions", model)
-    [check] = invoke("lower", model, "-o", model, "--partial", "--json").json["checks"]
+    [check] = invoke("lower", model, "-o", "out", "--partial", "--json").json["checks"]
+    os.remove("out")
     assert check["status"] == "not checked"
     for command in "run", "verify", "bench":
         assert ("allow_files" if path else "--value path=TEXT") in invoke(command, model, status=1).error
@@ -132,18 +186,11 @@ def test_text_from_a_recording_or_another_model_is_no_path(tmp_path):
     model = saved(tmp_path, writer())
     np.savez("calls.npz", path=np.array(b"chosen"), x=np.zeros(1, "f"), y=np.zeros(1, "f"))
     assert "touches files" in invoke("verify", model, "--against", "calls.npz", status=2).error
+    np.savez("calls.npz", path=np.array(b"chosen"))
+    assert "--value path=TEXT" in invoke("run", model, "--input", "calls.npz", status=1).error
     harmless = saved(tmp_path, one_op("StringLength", "string", ()), "harmless.tflite")
     assert "touches files" in invoke("verify", harmless, "--against", model, status=2).error
     assert len(os.listdir()) == 3
-
-
-def test_every_kernel_that_touches_files_is_known_to_the_commands():
-    def touches_files(op):
-        function = registry.find(op).function
-        return "context.files" in inspect.getsource(inspect.unwrap(getattr(function, "func", function)))
-
-    found = set(filter(touches_files, registry.names()))
-    assert {"WriteFile", "SaveV2"} <= found <= FILE_OPS
 
 
 @pytest.fixture
@@ -198,10 +245,60 @@ def test_a_drawing_shows_calls_and_folds_repeated_layers(tmp_path):
 
 def test_a_model_that_cannot_run_says_why(tmp_path):
     assert "no kernel for Mystery" in invoke("run", saved(tmp_path, unknown_op()), status=1).error
-    graph = Subgraph("main")
-    op = graph.append(Operator("Theirs", [graph.add_input("x")], [Tensor()], custom_options=b""))
-    done = invoke("inspect", saved(tmp_path, finished(graph, y=op.outputs[0])), status=1)
-    assert done.rows[-1].startswith("cannot run: Encountered unresolved custom op: Theirs")
+
+
+def in_a_branch(add_op):
+    """Only a call with a true condition reaches the op."""
+    graph, taken, other = Subgraph("main"), Subgraph("taken"), Subgraph("other")
+    taken.outputs = [add_op(taken, taken.add_input("", "float32", (1, 4, 4, 1)))]
+    other.outputs = [builtin(other, "NEG", other.add_input("", "float32", (1, 4, 4, 1)))]
+    inputs = graph.add_input("condition", "bool", ()), graph.add_input("x", "float32", (1, 4, 4, 1))
+    y = builtin(graph, "IF", *inputs, dtype="float32", thenSubgraphIndex=taken, elseSubgraphIndex=other)
+    return finished(graph, taken, other, y=y)
+
+
+def custom(name, options=b""):
+    return lambda graph, x: graph.append(Operator(name, [x], [Tensor(shape=None)], custom_options=options)).outputs[0]
+
+
+def test_a_custom_op_that_nothing_provides_needs_partial(tmp_path):
+    model = saved(tmp_path, in_a_branch(custom("Theirs")))
+    rows = invoke("inspect", model, status=1).rows
+    assert "Theirs 1 missing" in rows and rows[-1] == "cannot run: nothing provides the custom op Theirs"
+    for options in [], ["--no-check"]:
+        assert "custom op Theirs; --partial" in invoke("lower", model, "-o", "out", *options, status=1).rows[-1]
+    assert not os.path.exists("out")
+    assert "it needs a runtime with Theirs" in invoke("lower", model, "-o", "out", "--partial").rows[-1]
+
+
+@pytest.mark.parametrize("name", ["TFLite_Detection_PostProcess", "AudioSpectrogram"])
+def test_a_custom_op_of_the_stock_runtime_is_no_obstacle(name, tmp_path):
+    options = bytes(flexbuffers.Dumps({"window_size": 2, "stride": 1}))
+    model = saved(tmp_path, in_a_branch(custom(name, options)))
+    assert invoke("inspect", model, "--json").json["custom_ops"] == [{"op": name, "count": 1, "is_provided": True}]
+    assert invoke("lower", model, "-o", "out", "--no-check").rows[-1].startswith("wrote out")
+
+
+def test_a_placeholder_can_never_run(tmp_path):
+    def add_op(graph, x):
+        return builtin(graph, "ADD", x, flex(graph, "Placeholder", dtype="float32"))
+
+    model = saved(tmp_path, in_a_branch(add_op))
+    assert invoke("inspect", model, status=1).rows[-1] == "cannot run: it has a Placeholder that nothing feeds"
+    for options in [], ["--partial"], ["--partial", "--no-check"]:
+        assert "has a Placeholder" in invoke("lower", model, "-o", "out", *options, status=1).rows[-1]
+    assert not os.path.exists("out")
+
+
+def test_inspect_shows_our_own_bugs(tmp_path, monkeypatch, fallbacks):
+    def rewrite(model, **options):
+        bugs.report("a pass", IndexError("oops"))
+        return pipeline.rewrite_for_file(model, **options)
+
+    monkeypatch.setattr(inspection, "rewrite_for_file", rewrite)
+    model, message = saved(tmp_path, erf_plus(0)), "a bug in flexdelegate: a pass failed with IndexError: oops"
+    assert invoke("inspect", model, "--json").json["bugs"] == [message]
+    assert invoke("inspect", model).rows[-2].startswith(message)
 
 
 @pytest.mark.parametrize("content", [counter(), one_op("StringLower", "string"), erf_plus(0)], ids=range(3))
@@ -260,51 +357,3 @@ def test_verify_replays_recorded_calls_in_order():
     name = "tfkeras_stateful_rnn"
     found = invoke("verify", MODELS / f"{name}.tflite", "--against", MODELS / f"{name}.npz", "--json").json
     assert found["calls"] == len(model_fixtures.load(name).calls) > 1
-
-
-def lowers_to(monkeypatch, content):
-    """Stand in for a faulty rule."""
-
-    def lower(*args, **options):
-        return dataclasses.replace(pipeline.lower(*args, **options), content=content, remaining=[])
-
-    monkeypatch.setattr(checked_lowering, "lower", lower)
-
-
-@pytest.mark.parametrize(
-    ("original", "result", "reason"),
-    [
-        (erf_plus(0), erf_plus(0.01), "y: off by up to 0.01"),
-        (counter(), one_op("Identity", shape=()), "y: off by"),  # Only the first call is right.
-        (erf_plus(0, (2,)), unknown_op(), "the result fails: no kernel"),
-    ],
-    ids=["values", "state", "error"],
-)
-def test_lower_refuses_a_result_that_differs(original, result, reason, tmp_path, monkeypatch):
-    lowers_to(monkeypatch, result)
-    [check] = invoke("lower", saved(tmp_path, original), "-o", "out", "--json", status=1).json["checks"]
-    assert check["status"] == "differs" and check["reason"].startswith(reason)
-    assert not os.path.exists("out")
-
-
-def test_lower_does_not_vouch_for_random_outputs(tmp_path):
-    graph = Subgraph("main")
-    model = saved(tmp_path, finished(graph, y=flex(graph, "RandomUniform", const([50]), dtype="float32")))
-    done = invoke("lower", model, "-o", "out", "--partial")
-    assert "not checked: the original's y is random" in done.out and "1 of 1 signatures were not checked" in done.out
-
-
-@pytest.mark.parametrize(
-    ("name", "options", "signatures"),
-    [
-        ("float64_network", ["--float32"], ["serving_default"]),
-        ("tfkeras_gru_int8", [], ["serving_default"]),
-        ("train_conv", ["--signature", "infer"], ["infer"]),
-    ],
-)
-def test_lower_checks_what_it_was_asked_for(name, options, signatures):
-    found = invoke("lower", MODELS / f"{name}.tflite", "-o", "out", *options, "--json").json
-    assert [(x["signature"], x["status"], x["calls"]) for x in found["checks"]] == [(s, "same", 3) for s in signatures]
-    model = Model.read("out")
-    assert list(model.signatures) == signatures
-    assert all(x.dtype != "float64" for graph in model.subgraphs for x in graph.tensors())

@@ -1,12 +1,14 @@
-"""Generated inputs, comparisons, and the rewrites for GPUs."""
+"""Generated inputs, comparisons, fingerprints, and the rewrites for GPUs."""
 
+import hashlib
 import itertools
 
 import numpy as np
 import pytest
 
 import flexdelegate
-from flexdelegate.tools.comparison import compare
+from flexdelegate.kernels.text import farm_hash, hashes
+from flexdelegate.tools.comparison import Tolerance, compare
 from flexdelegate.tools.inputs import InputOptions, Inputs
 from flexdelegate.tools.models import Runtime, load
 from subgraphs import Model, Subgraph
@@ -35,7 +37,7 @@ NAN, INF = float("nan"), float("inf")
     ],
 )
 def test_compare(got, want, passed, absolute, relative, problem):
-    found = compare("y", np.array(got), np.array(want), lambda name, values: 0.5)
+    found = compare("y", np.array(got), np.array(want), Tolerance("given", 0.5))
     assert (found.passed, found.max_absolute, found.max_relative, found.problem) == (
         passed,
         absolute,
@@ -79,10 +81,17 @@ def test_converted_models_run_on_generated_inputs(name):
     assert outputs
 
 
+@pytest.mark.parametrize("function", [farm_hash.fingerprint, hashes.fingerprint64], ids=["ours", "installed"])
+def test_fingerprints_of_every_length_are_tensorflows(function):
+    text = bytes((31 * i * i + 7 * i + 200) % 256 for i in range(300))
+    found = b"".join(function(text[:size]).to_bytes(8, "little") for size in range(301))
+    assert hashlib.sha256(found).hexdigest() == "1f5a77ae2f2aae63369c3787502f7ef73ab0cacae36aaaa88eb98946f55a040f"
+
+
 def for_gpu(graph, y, x, runtime):
-    """The result of a graph lowered for x's shape, and the highest rank that an op other than RESHAPE reads."""
+    """The result of a graph lowered for x's shape, and the highest rank at which an op computes."""
     content = flexdelegate.lower(finished(graph, y=y), shapes={"x": x.shape}).content
-    ops = [op for op in Model.read(content).subgraphs[0].ops if op.name != "RESHAPE"]
+    ops = [op for op in Model.read(content).subgraphs[0].ops if op.name not in ("RESHAPE", "SHAPE")]
     result = flexdelegate.Interpreter(model_content=content, runtime=runtime).get_signature_runner()(x=x)["y"]
     return result, max((len(tensor.shape) for op in ops for tensor in op.inputs), default=0)
 

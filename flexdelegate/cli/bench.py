@@ -6,7 +6,7 @@ import click
 
 from flexdelegate.cli import options
 from flexdelegate.cli.reporting import report
-from flexdelegate.cli.tables import duration, heading, line, size, table
+from flexdelegate.cli.tables import BAD, duration, heading, line, size, table
 
 if TYPE_CHECKING:
     from flexdelegate.tools import Progress
@@ -47,6 +47,8 @@ def _render(result: Benchmark) -> None:
     table(["in one call", ">runs", ">time", ">share"], ops)
     if result.speedup:
         line(f"{result.speedup:.2f} times the speed of {result.timings[1].name}, with --threads {result.threads}")
+    if result.problem:
+        line(result.problem, BAD)
 
 
 def _column(timing: Timing) -> list[Any]:

@@ -38,12 +38,13 @@ def command(model: str, select: tuple[str, ...], write: str | None, check: str |
 
 def _render_definitions(result: Functions) -> None:
     if not result.functions:
-        hint = f"; --select takes {', '.join(result.available)}" * bool(result.available)
+        hint = f"; --select takes {', '.join(result.available)}" if result.available else ""
         print(plain(f"{result.model} has no functions to register{hint}"), file=sys.stderr)
     for path in result.written:
         line(f"wrote {path}")
-    for name, text in () if result.written else result.functions.items():
-        print(f"# {plain(name)}\n{text}")
+    if not result.written:
+        for name, text in result.functions.items():
+            print(f"# {plain(name)}\n{text}")
 
 
 def _render_check(result: Functions) -> None:

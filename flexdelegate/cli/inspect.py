@@ -6,8 +6,8 @@ import click
 
 from flexdelegate.cli import options
 from flexdelegate.cli.reporting import report
-from flexdelegate.cli.tables import BAD, GOOD, heading, line, size, status, table
-from flexdelegate.models.atomic import atomic_write
+from flexdelegate.cli.tables import BAD, GOOD, WARNING, custom_op_table, heading, line, size, status, table
+from flexdelegate.models.atomic import atomic_write, require_separate
 
 if TYPE_CHECKING:
     from flexdelegate.tools import Progress
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @options.fetches
 @options.as_json
 def command(model: str, attributes: bool, dot: str | None, fetches: tuple[str, ...], as_json: bool) -> None:
-    """Show signatures, subgraphs, and what becomes of each Flex op.
+    """Show signatures, subgraphs, and what becomes of each Flex op and custom op.
 
     The Interpreter may delegate an op that `lower` rewrites, where the kernel is faster, so both fates are shown.
     Exits with 1 if the model cannot run.
@@ -36,6 +36,8 @@ def command(model: str, attributes: bool, dot: str | None, fetches: tuple[str, .
         from flexdelegate.tools.inspection import inspect
         from flexdelegate.tools.models import load
 
+        if dot is not None:
+            require_separate([dot], [model])
         found = inspect(load(model, fetches), attributes=attributes, progress=progress)
         if dot is not None:
             with atomic_write(dot) as file:
@@ -61,6 +63,9 @@ def _render(found: Inspection) -> None:
         table([">", "subgraph", ">ops", ">Flex", "called by"], graphs)
         columns = ["Flex op", ">count", "in the Interpreter", "in a lowered file", *extra]
         table(columns, [_op_row(op, bool(extra)) for op in found.ops])
+    custom_op_table(found.custom_ops)
+    for bug in found.bugs:
+        line(f"{bug}; please report it", WARNING)
     line(found.verdict, GOOD if found.ok else BAD)
 
 
@@ -68,4 +73,6 @@ def _op_row(op: OpFate, with_attributes: bool) -> list[Any]:
     row = [op.op, op.count, status(op.fate, op.reason)]
     if op.file_fate:
         row.append(status(op.file_fate, None if op.file_reason == op.reason else op.file_reason))
-    return row + [" ".join(f"{name}={value}" for name, value in (op.attributes or {}).items())] * with_attributes
+    if with_attributes:
+        row.append(" ".join(f"{name}={value}" for name, value in (op.attributes or {}).items()))
+    return row

@@ -51,4 +51,6 @@ def _render(run: Run) -> None:
 
 def _values(tensor: Preview) -> str:
     shown = [f"{x:.5g}" if isinstance(x, float | complex) else repr(x) for x in tensor.first_values]
-    return " ".join(shown + ["..."] * (len(shown) < math.prod(tensor.shape)))
+    if len(shown) < math.prod(tensor.shape):
+        shown.append("...")
+    return " ".join(shown)

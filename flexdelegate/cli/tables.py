@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from flexdelegate.tools import plain
+
+if TYPE_CHECKING:
+    from flexdelegate.tools.obstacles import CustomOp
 
 GOOD, WARNING, BAD = "green", "yellow", "bold red"
 
 _STYLES = {
-    GOOD: ("lowered", "kernel", "pass", "same"),
+    GOOD: ("lowered", "kernel", "pass", "same", "provided"),
     WARNING: ("delegated", "kept", "not checked"),
-    BAD: ("unsupported", "FAIL", "differs"),
+    BAD: ("unsupported", "FAIL", "differs", "crashed", "missing"),
 }
 _PIPED_WIDTH = 200
 
@@ -64,8 +67,18 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 def heading(model: str, signatures: Sequence[str] = (), inputs: Mapping[str, str] | None = None) -> None:
     keys = ", ".join(key for key in signatures if key)
     shapes = ", ".join(f"{name} {shape}" for name, shape in (inputs or {}).items())
-    line(model + f", signature {keys}" * bool(keys) + f", on {shapes}" * bool(shapes), "bold")
+    parts = [model]
+    if keys:
+        parts.append(f"signature {keys}")
+    if shapes:
+        parts.append(f"on {shapes}")
+    line(", ".join(parts), "bold")
     print()
+
+
+def custom_op_table(ops: Sequence[CustomOp]) -> None:
+    rows = [(op.op, op.count, status("provided" if op.is_provided else "missing")) for op in ops]
+    table(["custom op", ">count", "in the runtime"], rows)
 
 
 def size(count: int) -> str:

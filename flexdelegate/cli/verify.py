@@ -11,8 +11,7 @@ from flexdelegate.cli.tables import BAD, GOOD, heading, line, status, table
 
 if TYPE_CHECKING:
     from flexdelegate.tools import Progress
-    from flexdelegate.tools.comparison import Check
-    from flexdelegate.tools.verification import Verification
+    from flexdelegate.tools.verification import Check, Verification
 
 _OWN = ("against", "tensorflow", "threshold", "repeat", "gpu", "skip_cpu", "float16_threshold")
 
@@ -21,7 +20,7 @@ _OWN = ("against", "tensorflow", "threshold", "repeat", "gpu", "skip_cpu", "floa
 @click.argument("model")
 @click.option("--against", metavar="FILE", help="The reference: a .tflite, a GraphDef, or a .npz of recorded calls.")
 @options.tensorflow
-@click.option("--threshold", type=options.THRESHOLD, default=1e-3, metavar="X", help="Absolute error; 1e-3 by default.")
+@options.threshold
 @click.option("--repeat", type=options.POSITIVE, default=3, metavar="N", help="Calls to compare; 3 by default.")
 @click.option("--gpu", is_flag=True, help="Also run the lowered model on the GPU, in float32 and in float16.")
 @click.option("--skip-cpu", is_flag=True, help="With --gpu, leave out the run on the CPU.")
@@ -34,7 +33,7 @@ def command(model: str, as_json: bool, **call: Any) -> None:
     """Compare a model's outputs with a reference's.
 
     The default reference is the unlowered model on our kernels. Shapes, dtypes and the places of NaNs count too.
-    Exits with 1 if an output differs, or if --gpu was given and the model did not run wholly on a GPU.
+    Exits with 1 if an output differs, a model crashes, or --gpu was given and the model did not run wholly on a GPU.
 
     \b
     Example:
@@ -52,12 +51,12 @@ def command(model: str, as_json: bool, **call: Any) -> None:
 
 def _render(result: Verification) -> None:
     heading(result.model, result.signatures, result.inputs)
-    columns = ["run", "against", "output", ">absolute error", ">relative error", ">threshold", "verdict"]
+    columns = ["run", "against", "output", ">absolute error", ">relative error", "tolerance", "verdict"]
     table(columns, [row for check in result.checks for row in _rows(check)])
     for note in result.notes:
         line(f"note: {note}")
     failed = [f"{check.subject} against {check.reference}" for check in result.checks if not check.passed]
-    passed = f"passed, over {result.calls} call{'s' * (result.calls > 1)}"
+    passed = f"passed, over {result.calls} calls" if result.calls > 1 else "passed, over 1 call"
     line(f"failed: {', '.join(failed)}" if failed else passed, BAD if failed else GOOD)
 
 
@@ -66,5 +65,6 @@ def _rows(check: Check) -> Iterator[tuple[Any, ...]]:
         yield check.subject, check.reference, None, None, None, None, status("FAIL", check.problem)
     for x in check.outputs:
         errors = (None, None) if x.problem else (f"{x.max_absolute:.3g}", f"{x.max_relative:.3g}")
-        verdict = status("pass" if x.passed else "FAIL", x.problem)
-        yield check.subject, check.reference, x.output, *errors, f"{check.threshold:g}", verdict
+        detail = f"the reference's own output is {x.doubt}, so nothing can be held to it" if x.doubt else x.problem
+        verdict = status("pass" if x.passed else "FAIL", detail)
+        yield check.subject, check.reference, x.output, *errors, x.tolerance, verdict

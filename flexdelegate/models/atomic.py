@@ -1,11 +1,25 @@
-"""Writing a file so that a failure leaves the old one in place."""
+"""Writing a file so that nothing is lost: neither the old one on a failure, nor an input."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
+
+from flexdelegate.errors import UsageError
+
+
+def require_separate(outputs: Iterable[str | os.PathLike[str]], inputs: Iterable[object]) -> None:
+    """Refuse to write over an input, by whatever path, or over a folder or device. Inputs that are not paths pass."""
+    paths = [os.fspath(path) for path in inputs if isinstance(path, str | os.PathLike) and os.path.exists(path)]
+    for output in outputs:
+        target = os.path.realpath(output)
+        for path in paths:
+            if os.path.exists(target) and os.path.samefile(target, path):
+                raise UsageError(f"the output {output} is the input {path}, which would be lost; choose another name")
+        if os.path.exists(output) and not os.path.isfile(output):
+            raise UsageError(f"the output {output} is not a regular file")
 
 
 @contextmanager

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from flexdelegate.errors import UsageError
+from flexdelegate.errors import Error, UsageError
 from flexdelegate.models.sources import Source
-from flexdelegate.tools import Progress, no_progress
+from flexdelegate.tools import Progress, no_progress, one_line
 from flexdelegate.tools.inputs import InputOptions, Inputs
 from flexdelegate.tools.models import Runtime, described, load
-from flexdelegate.tools.processes import WorkerError, run_tensorflow, run_worker
+from flexdelegate.tools.processes import WorkerError, run_apart, run_tensorflow
 
 NATIVE = "native code"
 
@@ -52,6 +52,9 @@ class Benchmark:
     speedup: float | None
     """TensorFlow's median over ours."""
     profile: list[OpTime]
+    problem: str | None
+    """Why TensorFlow was not timed."""
+    ok: bool
 
 
 def bench(
@@ -72,20 +75,24 @@ def bench(
     if profile and model.is_graph:
         raise UsageError(f"--profile times the delegate's ops, and {model.name} is a GraphDef")
     progress("finding inputs")
-    maker = Inputs(model, options)
-    key, inputs = maker.signature, maker.first_call(runtime)[1]
+    call = Inputs(model, options).first_call(runtime)
     progress("timing flexdelegate")
-    notes = run_worker("flexdelegate", model, key, [inputs], options=asdict(runtime), repeat=repeat, profile=profile)
+    notes = run_apart("flexdelegate", model, [call], options=runtime.options(), repeat=repeat, profile=profile)
     if "error" in notes:
         raise WorkerError(f"{model.name} failed while it was timed: {notes['error']}")
-    timings = [_timing("flexdelegate", notes)]
+    timings, speedup, problem = [_timing("flexdelegate", notes)], None, None
     if tensorflow:
         progress("timing TensorFlow")
-        peer = run_tensorflow(tensorflow, model, key, [inputs], runtime.threads, repeat=repeat, profile=False)
-        timings.append(_timing(f"TensorFlow {peer['version']}", peer))
-    speedup = timings[1].median / timings[0].median if tensorflow else None
+        try:
+            peer = run_tensorflow(tensorflow, model, [call], runtime.threads, repeat=repeat)
+        except Error as error:
+            problem = one_line(error)
+        else:
+            timings.append(_timing(f"TensorFlow {peer['version']}", peer))
+            speedup = timings[1].median / timings[0].median
     ops = _op_times(notes) if profile else []
-    return Benchmark(model.name, key, described(inputs), runtime.threads, timings, speedup, ops)
+    shapes = described(call.inputs)
+    return Benchmark(model.name, call.signature, shapes, runtime.threads, timings, speedup, ops, problem, not problem)
 
 
 def _timing(name: str, notes: dict[str, Any]) -> Timing:

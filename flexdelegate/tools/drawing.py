@@ -57,7 +57,9 @@ def _listing(part: Part) -> str:
     callers = {role.split(" ")[0] for role, _ in part.calls}
     kinds = sorted(Counter(part.ops).most_common(), key=lambda kind: kind[0] not in callers)
     shown = kinds if part.fate else kinds[: max(_KINDS_SHOWN, len(callers))]
-    items = [_text(op) + f" ({count})" * (count > 1) for op, count in shown] + ["..."] * (len(shown) < len(kinds))
+    items = [f"{_text(op)} ({count})" if count > 1 else _text(op) for op, count in shown]
+    if len(shown) < len(kinds):
+        items.append("...")
     return ",<br/>".join(", ".join(items[start : start + 3]) for start in range(0, len(items), 3))
 
 

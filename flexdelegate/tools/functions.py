@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from flexdelegate import protos
 from flexdelegate.delegate.functions import function_def_for, selected_subgraphs
 from flexdelegate.errors import ModelError, UsageError
+from flexdelegate.models.atomic import require_separate
 from flexdelegate.models.sources import Source
 from flexdelegate.tools.function_files import FilePath, as_text, file_differences, file_name, write_function_def
 from flexdelegate.tools.models import GraphFile, load
@@ -49,6 +50,7 @@ def functions(
         raise ModelError(f"{model.name} has two functions named {shared[0]!r}")
     files = {file_name(function.signature.name): function for function in chosen}
     written = {} if write is None else {os.path.join(write, name): function for name, function in files.items()}
+    require_separate(written, [source])
     for path, function in written.items():
         write_function_def(function, path)
     differences = {} if check is None else _folder_differences(files, check)

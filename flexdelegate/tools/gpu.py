@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from flexdelegate.errors import Error
 from flexdelegate.lowering.pipeline import lower
-from flexdelegate.tools.models import Arrays, TfliteFile, positional_signature
-from flexdelegate.tools.processes import run_worker
+from flexdelegate.tools.models import Arrays, Recorded, TfliteFile, positional_signature
+from flexdelegate.tools.processes import run_apart
 from subgraphs import Model
 
 _SIGNATURE = "main"
@@ -35,7 +35,8 @@ class GpuModel:
         self.adapter = "unknown"
 
     def run(self, calls: Sequence[Arrays], float16: bool) -> list[Arrays]:
-        notes = run_worker("gpu", self._model, self._signature, calls, float16=float16)
+        named = [Recorded(self._signature, inputs, {}) for inputs in calls]
+        notes = run_apart("gpu", self._model, named, options={"float16": float16})
         log = notes["log"]
         if adapter := re.search(r"Selected adapter: (.*?), arch=", log):
             self.adapter = adapter[1]
@@ -51,7 +52,7 @@ class GpuModel:
             )
         if "error" in notes:
             raise GpuError(f"the GPU accelerator failed: {_logged_error(log) or notes['error']}")
-        return notes["results"]
+        return notes["outcomes"]
 
 
 def _logged_error(log: str) -> str | None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import math
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -11,37 +11,69 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flexdelegate import limits
-from flexdelegate.errors import Error, FileAccessError, MissingKernelError, UsageError
-from flexdelegate.kernels.values import from_user, strings
-from flexdelegate.protos.dtypes import DType
+from flexdelegate.errors import FileAccessError, MissingKernelError, UsageError
+from flexdelegate.kernels.registry import effects_of
+from flexdelegate.kernels.values import strings
+from flexdelegate.models.atomic import require_separate
+from flexdelegate.ops.effects import Effect
 from flexdelegate.tools import one_line
-from flexdelegate.tools.models import Arrays, ModelFile, Runner, Runtime, Spec, dtype_name, type_text
-from flexdelegate.tools.recordings import read_input
-
-RUN_ERRORS = (Error, RuntimeError, ValueError)
-"""The stock runtimes raise the last two."""
+from flexdelegate.tools.given_values import InputsNeededError, conformed, numpy_dtype
+from flexdelegate.tools.input_files import read_feed, read_input
+from flexdelegate.tools.models import Arrays, Interface, ModelFile, Recorded, Runtime, Spec, type_text
+from flexdelegate.tools.processes import Host
 
 _WORDS = "the a good bad film day we you very not big small runs on in river light seven Paris café".split()
 _STEPS, _PIXELS, _SAMPLES = 16, 96, 16_000
 _MOST_GUESSED_ELEMENTS = 1 << 23
 
 
-class InputsNeededError(Error, ValueError):
-    """No generated value will do for an input. Pass one."""
-
-
 @dataclass(frozen=True)
 class InputOptions:
     signature: str | None = None
     values: Mapping[str, Any] = field(default_factory=dict)
-    """Arrays by input name, or text: itself for a string input, JSON for any other."""
+    """Arrays by input name, or text: JSON, or for a string input itself, unless that is a list in JSON."""
     files: Mapping[str, str] = field(default_factory=dict)
-    """A .npy file; for a string input, also any file whose bytes are its value."""
+    """A .npy, .npz, .json or .csv file. For a string input, any but a .npy stands for its bytes."""
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     batch_size: int | None = None
     seed: int = 0
     fetches: Sequence[str] = ()
     """The outputs of a GraphDef, in place of the nodes that nothing reads."""
+    feeds: Sequence[str] = ()
+    """Files that name their inputs: a .npz, or a JSON object. For a model with one input, any that `files` takes."""
+
+    def paths(self) -> list[str]:
+        return [*self.files.values(), *self.feeds]
+
+    def for_signature(self, key: str, interface: Interface) -> InputOptions:
+        """Without what is meant for the inputs of others."""
+
+        def own(named: Mapping[str, Any]) -> dict[str, Any]:
+            return {spec.name: named[spec.name] for spec in interface.inputs if spec.name in named}
+
+        return replace(self, signature=key, values=own(self.values), files=own(self.files), shapes=own(self.shapes))
+
+
+def with_feeds_read(options: InputOptions, specs: Sequence[Spec], model: str) -> InputOptions:
+    """An input that is given by name takes the place of a feed's."""
+    values: dict[str, Any] = {}
+    files: dict[str, str] = {}
+    names = [spec.name for spec in specs]
+    for path in options.feeds:
+        named = read_feed(path)
+        if named is None and len(names) != 1:
+            raise UsageError(f"{path} names no input, and {model} has {', '.join(names) or 'none'}; pass NAME={path}")
+        for name in named or names:
+            if name not in names:
+                raise UsageError(f"{model} has no input {name!r}, which {path} holds; it has {', '.join(names)}")
+            if name in values or name in files:
+                raise UsageError(f"{path} gives {name!r} a second time")
+        if named is None:
+            files[names[0]] = path
+        else:
+            values |= named
+    values = {name: value for name, value in values.items() if name not in options.files}
+    return replace(options, values={**values, **options.values}, files={**files, **options.files}, feeds=())
 
 
 class Guess(NamedTuple):
@@ -67,11 +99,13 @@ class Inputs:
         self.model, self.options, self.signature = model, options, model.signature(options.signature)
         interface = model.signatures[self.signature]
         specs = {spec.name: spec for spec in interface.inputs}
+        chosen, paths = {*options.values, *options.files}, [model.name, *options.paths()]
+        options = with_feeds_read(options, interface.inputs, model.name)
         if unknown := {*options.values, *options.files, *options.shapes} - specs.keys():
             raise UsageError(f"{model.name} has no input {min(unknown)!r}; it has {', '.join(specs) or 'none'}")
         if options.batch_size is not None and options.batch_size < 1:
             raise UsageError(f"the batch size must be at least 1, not {options.batch_size}")
-        read = {name: read_input(path, specs[name].dtype == "string") for name, path in options.files.items()}
+        read = {name: read_input(path, specs[name], options.shapes.get(name)) for name, path in options.files.items()}
         self.given = {name: conformed(specs[name], value) for name, value in {**read, **options.values}.items()}
         self.shapes = {name: tuple(shape) for name, shape in options.shapes.items()}
         for name, value in self.given.items():
@@ -82,18 +116,25 @@ class Inputs:
         self.specs = [spec for spec in interface.inputs if not spec.is_optional or spec.name in self.shapes]
         self.generated = [spec for spec in self.specs if spec.name not in self.given]
         self._texts = [spec.name for spec in self.generated if spec.dtype == "string"]
-        if self._texts and interface.file_ops:
-            # A model may touch any path that a call passes to it, so none is made up.
-            raise InputsNeededError(
-                f"{self._place} touches files ({', '.join(interface.file_ops)}), so text is not generated for it; "
-                f"pass {' '.join(f'--value {name}=TEXT' for name in self._texts)}"
-            )
+        self.passed_paths = self._passed_paths(interface.file_ops, chosen) if interface.file_ops else []
+        if any(Effect.WRITES_FILES in effects_of(op) for op in interface.file_ops):
+            require_separate(filter(os.path.isfile, self.passed_paths), paths)
         self._free = self._free_sizes()
         self.guess = _GUESSES[0]
 
     @property
     def _place(self) -> str:
         return f"signature {self.signature!r} of {self.model.name}" if self.signature else self.model.name
+
+    def _passed_paths(self, file_ops: list[str], chosen: set[str]) -> list[str]:
+        """A model may touch any path that a call passes to it, so the user must have chosen each."""
+        texts = [spec.name for spec in self.specs if spec.dtype == "string"]
+        if others := [name for name in texts if name not in chosen]:
+            raise InputsNeededError(
+                f"{self._place} touches files ({', '.join(file_ops)}), so text is not generated for it, nor taken "
+                f"from a feed; pass {' '.join(f'--value {name}=TEXT' for name in others)}"
+            )
+        return [text.decode(errors="surrogateescape") for name in texts for text in self.given[name].flat]
 
     def _free_sizes(self) -> dict[int, int]:
         """By axis. Generated inputs take the batch and the length of those that were given."""
@@ -141,27 +182,26 @@ class Inputs:
                 seen.add(key)
                 yield guess
 
-    def first_call(self, runtime: Runtime) -> tuple[Runner, Arrays, Arrays]:
-        """A fresh runner, and the inputs and outputs of its first call. Later draws keep to the guess that ran."""
+    def first_call(self, runtime: Runtime, host: Host | None = None) -> Recorded:
+        """The first call that runs on a fresh interpreter. Later draws keep to its guess."""
         failure, hollow = None, None
         for guess in self._guesses():
-            run, inputs = self.model.open(runtime), self.draw(guess=guess)
-            try:
-                outputs = run(self.signature, inputs)
-            except RUN_ERRORS as error:
-                is_final = isinstance(error, MissingKernelError | FileAccessError) or "custom op" in str(error)
-                if is_final or not self.generated:
-                    raise
-                failure = failure or self._needed(inputs, error)
+            inputs = self.draw(guess=guess)
+            [outcome] = (host or Host()).outcomes(self.model, runtime, [Recorded(self.signature, inputs, {})])
+            if isinstance(outcome, Exception):
+                if not self.generated or _is_final(outcome):
+                    raise outcome
+                failure = failure or self._needed(inputs, outcome)
                 continue
-            if all(value.size for value in outputs.values()):
+            call = Recorded(self.signature, inputs, outcome)
+            if all(value.size for value in outcome.values()):
                 self.guess = guess
-                return run, inputs, outputs
-            hollow = hollow or (guess, (run, inputs, outputs))  # An input too short for a window gives no elements.
+                return call
+            hollow = hollow or (guess, call)  # An input too short for a window gives no elements.
         if hollow is None:
             raise failure or AssertionError("there is always a first guess")
-        self.guess = hollow[0]
-        return hollow[1]
+        self.guess, call = hollow
+        return call
 
     def _needed(self, inputs: Arrays, error: Exception) -> InputsNeededError:
         tried = ", ".join(f"{s.name} {type_text(s.dtype, inputs[s.name].shape)}" for s in self.generated)
@@ -169,6 +209,12 @@ class Inputs:
         return InputsNeededError(
             f"{self._place} does not run on generated inputs ({tried}): {one_line(error)}; pass {' '.join(advice)}"
         )
+
+
+def _is_final(error: Exception) -> bool:
+    """Whether no other input would help."""
+    is_lacking = "custom op" in str(error) or "placeholder must be fed" in str(error)
+    return is_lacking or isinstance(error, MissingKernelError | FileAccessError)
 
 
 def _plausible_size(spec: Spec) -> int:
@@ -180,7 +226,7 @@ def _plausible_size(spec: Spec) -> int:
 
 
 def _generate(spec: Spec, shape: tuple[int, ...], random: np.random.Generator, guess: Guess, steps: int) -> np.ndarray:
-    dtype, name = _numpy_dtype(spec), spec.name.lower()
+    dtype, name = numpy_dtype(spec), spec.name.lower()
     count = math.prod(limits.checked_shape(shape, max(dtype.itemsize, 8)))
     if spec.dtype == "string":
         words = random.choice(list("0123456789") if guess.is_binary else _WORDS, (limits.checked_length(count), 6))
@@ -200,32 +246,6 @@ def _generate(spec: Spec, shape: tuple[int, ...], random: np.random.Generator, g
     bits = {"float16": 11, "bfloat16": 8}.get(spec.dtype, 24)
     values = random.integers(0, 1 << bits, count * (2 if dtype.kind == "c" else 1)) / (1 << bits)
     return (values.view(np.complex128) if dtype.kind == "c" else values).astype(dtype).reshape(shape)
-
-
-def _numpy_dtype(spec: Spec) -> np.dtype[Any]:
-    if spec.dtype in ("variant", "resource") or spec.dtype.upper() not in DType.__members__:
-        raise InputsNeededError(f"input {spec.name!r} is of type {spec.dtype}, which no array holds")
-    return DType.of(spec.dtype).dtype
-
-
-def conformed(spec: Spec, value: Any) -> np.ndarray:
-    """A value as the input's dtype. Floats may round; nothing else may change."""
-    dtype = _numpy_dtype(spec)
-    if spec.dtype == "string" and isinstance(value, str | bytes):
-        text = value.encode(errors="surrogateescape") if isinstance(value, str) else value
-        return strings([text], (1,) * len(spec.shape or ()))
-    try:
-        array = np.asarray(json.loads(value) if isinstance(value, str) else value)
-    except ValueError as error:
-        raise UsageError(f"the value of {spec.name!r} is not a number or an even list of them: {error}") from None
-    if spec.dtype == "string" and dtype_name(array) == "string":
-        return from_user(value)
-    if spec.dtype != "string" and dtype_name(array) != "string" and (array.dtype.kind != "c" or dtype.kind == "c"):
-        with np.errstate(all="ignore"):
-            converted = array.astype(dtype, order="C")
-        if dtype.kind not in "biu" or np.array_equal(converted, array):
-            return converted
-    raise UsageError(f"input {spec.name!r} is {spec.dtype}, which cannot hold the {dtype_name(array)} values given")
 
 
 def _require_fit(spec: Spec, shape: tuple[int, ...]) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from flexdelegate import bugs
 from flexdelegate.engine.state import changing_entries
 from flexdelegate.kernels import registry
 from flexdelegate.lowering.pipeline import rewrite, rewrite_for_file
@@ -18,9 +19,10 @@ from flexdelegate.models import flex_ops
 from flexdelegate.protos.convert import Function
 from flexdelegate.runtime.stock import RUNTIMES
 from flexdelegate.tools import Progress, no_progress, one_line
-from flexdelegate.tools.inputs import RUN_ERRORS
 from flexdelegate.tools.models import GraphFile, Interface, Runtime, TfliteFile, dtype_name, type_text
+from flexdelegate.tools.obstacles import PLACEHOLDERS, UNFED, CustomOp, custom_ops
 from flexdelegate.tools.op_coverage import missing_reason, runs_in_sessions
+from flexdelegate.tools.processes import RUN_ERRORS, Host, Worker
 from subgraphs import Model, Operator, Subgraph
 
 LOWERED, DELEGATED, UNSUPPORTED, KEPT, KERNEL = "lowered", "delegated", "unsupported", "kept", "kernel"
@@ -71,6 +73,9 @@ class Inspection:
     subgraphs: list[SubgraphInfo]
     ops: list[OpFate]
     """The Flex ops of a TFLite model; all the ops of a GraphDef."""
+    custom_ops: list[CustomOp]
+    bugs: list[str]
+    """Faults of flexdelegate's own, for which a slower way was taken."""
     verdict: str
     ok: bool
     """Whether it can run."""
@@ -80,16 +85,20 @@ def inspect(model: TfliteFile | GraphFile, *, attributes: bool = False, progress
     """No signature of the model is called."""
     if isinstance(model, GraphFile):
         return _inspect_graph(model, attributes)
-    progress("lowering for this process")
-    fates = _interpreter_fates(model.model, Runtime())
-    progress("lowering to a file")
-    kept = _kept(model.model, partial(rewrite_for_file, shapes={}))
-    ops = _grouped(model.model, fates, kept, attributes)
-    progress("loading")
-    failure = _missing(ops) or _load_failure(model)
+    with bugs.collected() as found, Worker() as host:
+        progress("lowering for this process")
+        fates = _interpreter_fates(model.model, Runtime())
+        progress("lowering to a file")
+        kept = _kept(model.model, partial(rewrite_for_file, shapes={}))
+        ops = _grouped(model.model, fates, kept, attributes)
+        progress("loading")
+        customs = custom_ops(model.model, host)
+        failure = _obstacles(ops, customs) or _load_failure(model)
     verdict = f"cannot run: {failure}" if failure else _verdict(ops)
     graphs = _subgraphs(model.model, fates)
-    return Inspection(model.name, False, len(model.content), model.signatures, graphs, ops, verdict, not failure)
+    return Inspection(
+        model.name, False, len(model.content), model.signatures, graphs, ops, customs, found, verdict, not failure
+    )
 
 
 def flex_fates(model: Model, runtime: Runtime) -> list[OpFate]:
@@ -111,7 +120,12 @@ def _interpreter_fates(model: Model, runtime: Runtime) -> Fates:
     )
     fates: Fates = dict.fromkeys(nodes, (LOWERED, None))
     for op, reason in kept.items():
-        fates[op] = (DELEGATED, reason) if registry.has_kernel(nodes[op]) else (UNSUPPORTED, missing_reason(nodes[op]))
+        if nodes[op] in PLACEHOLDERS:
+            fates[op] = UNSUPPORTED, UNFED
+        elif registry.has_kernel(nodes[op]):
+            fates[op] = DELEGATED, reason
+        else:
+            fates[op] = UNSUPPORTED, missing_reason(nodes[op])
     return fates
 
 
@@ -146,25 +160,21 @@ def _shown(value: Any) -> str:
     return value.name if isinstance(value, Function) else repr(value) if isinstance(value, str) else str(value)
 
 
-def _missing(ops: list[OpFate]) -> str | None:
-    names = dict.fromkeys(row.op for row in ops if row.fate == UNSUPPORTED)
-    return f"no kernel for {', '.join(names)}; @flexdelegate.kernel adds one" if names else None
+def _obstacles(ops: list[OpFate], customs: list[CustomOp]) -> str:
+    unsupported = dict.fromkeys(row.op for row in ops if row.fate == UNSUPPORTED)
+    reasons = [f"it has a {op} that nothing feeds" for op in unsupported if op in PLACEHOLDERS]
+    if lacking := [op for op in unsupported if op not in PLACEHOLDERS]:
+        reasons.append(f"no kernel for {', '.join(lacking)}; @flexdelegate.kernel adds one")
+    if missing := [custom.op for custom in customs if not custom.is_provided]:
+        reasons.append(f"nothing provides the custom op {', '.join(missing)}")
+    return "; ".join(reasons)
 
 
 def _load_failure(model: TfliteFile) -> str | None:
-    from flexdelegate.interpreter import Interpreter
-
-    ops = [op for graph in model.model.subgraphs for op in graph.ops]
     try:
-        interpreter = Interpreter(model_content=model.content)
+        Host().outcomes(model, Runtime(), [])
     except RUN_ERRORS as error:
         return one_line(error)
-    try:
-        if any(op.custom_options is not None and not op.is_flex for op in ops):
-            interpreter.allocate_tensors()  # Only this shows whether the runtime has a custom op.
-    except RUN_ERRORS as error:
-        if "unresolved custom op" in str(error):  # Other failures may be those of the placeholder shapes.
-            return one_line(error).partition(" See instructions")[0]
     return None
 
 
@@ -186,6 +196,7 @@ def _subgraphs(model: Model, fates: Fates) -> list[SubgraphInfo]:
         if op.is_flex:
             return [(op.name[4:], by_name[name]) for name in flex_ops.node_of(op).functions() if name in by_name]
         roles = [(key.removesuffix("SubgraphIndex"), x) for key, x in op.options.items() if type(x) is Subgraph]
+        roles += [("branch", graph) for graph in op.callees() if all(graph is not x for _, x in roles)]
         return [(f"{op.name} {role}", numbers[graph]) for role, graph in roles]
 
     def part(fate: str | None, ops: list[Operator]) -> Part:
@@ -202,7 +213,8 @@ def _stages(ops: list[Operator], fates: Fates) -> list[tuple[str | None, list[Op
     stages: dict[tuple[int, str | None], list[Operator]] = {}
     for op in ops:
         depth = max((depths.get(x, 0) for x in op.inputs), default=0)
-        depth += depth % 2 != op.is_flex
+        if (depth % 2 == 1) != op.is_flex:  # Flex ops have the odd depths.
+            depth += 1
         depths.update(dict.fromkeys(op.outputs, depth))
         stages.setdefault((depth, fates[op][0] if op.is_flex else None), []).append(op)
     return [(fate, run) for (_, fate), run in sorted(stages.items(), key=lambda stage: stage[0][0])]
@@ -238,13 +250,15 @@ def _inspect_graph(model: GraphFile, attributes: bool) -> Inspection:
         for name, node in graph.nodes.items():
             op = "call" if node.op in functions else node.op
             fate, reason = (KERNEL, None) if op == "call" or runs_in_sessions(op) else (UNSUPPORTED, missing_reason(op))
+            if op in PLACEHOLDERS and graph is not main:
+                fate, reason = UNSUPPORTED, UNFED
             rows[op, fate, reason, None, None, _shown_attributes(graph.attrs(name)) if attributes else None] += 1
             part = groups.setdefault(fate, Part(None if fate == KERNEL else fate, Counter(), []))
             part.ops[op] += 1
             part.calls.extend((op, numbers[callee]) for callee in graph.callees(name))
         parts.append(list(groups.values()))
     ops, needed = _op_fates(rows), {node.op for node in model.needed_nodes}
-    failure = _missing([row for row in ops if row.op in needed])
+    failure = _obstacles([row for row in ops if row.op in needed], [])
     verdict = f"cannot run: {failure}" if failure else "runs: every op that its outputs need has a kernel"
     graphs = _infos(["graph", *functions], parts, [("the caller", 0)], counts_flex=False)
-    return Inspection(model.name, True, len(model.content), model.signatures, graphs, ops, verdict, not failure)
+    return Inspection(model.name, True, len(model.content), model.signatures, graphs, ops, [], [], verdict, not failure)

@@ -1,34 +1,27 @@
-"""A TFLite model or a GraphDef behind one face: named signatures, and a way to call them."""
+"""A TFLite model or a GraphDef behind one face: named signatures, with their inputs and outputs."""
 
 from __future__ import annotations
 
+import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from flexdelegate import protos
 from flexdelegate.errors import ModelError, UsageError
-from flexdelegate.interpreter import Interpreter
-from flexdelegate.kernels.file_policy import Folders
-from flexdelegate.kernels.values import from_user
+from flexdelegate.kernels import registry as kernels
+from flexdelegate.kernels.file_policy import FilePolicy, Folders
 from flexdelegate.models import flex_ops
 from flexdelegate.models.sources import Source, read_model, source_name
+from flexdelegate.runtime.stock import RUNTIMES
 from flexdelegate.runtime.values import for_runtime
-from flexdelegate.tools.worker import Call, interpreter_call
 from subgraphs import Model, Signature, Subgraph, Tensor
 
 Arrays = dict[str, np.ndarray]
-Runner = Callable[[str, Arrays], Arrays]
-"""Takes a signature and its inputs. Calls share the model's state."""
-
-FILE_OPS = frozenset(
-    """InitializeTableFromTextFile InitializeTableFromTextFileV2 MergeV2Checkpoints PrintV2 ReadFile Restore
-    RestoreSlice RestoreV2 Save SaveSlices SaveV2 WriteFile""".split()
-)
 
 
 @dataclass(frozen=True)
@@ -71,6 +64,23 @@ class Runtime:
     runtime: str | None = None
     allow_files: Folders = ()
 
+    def __post_init__(self) -> None:
+        if self.runtime not in (None, *RUNTIMES):
+            raise UsageError(f"unknown runtime {self.runtime!r}; choose from {', '.join(RUNTIMES)}")
+
+    def options(self) -> dict[str, Any]:
+        """As the Interpreter takes them."""
+        folders = FilePolicy(self.allow_files).folders
+        return {"num_threads": self.threads, "lower": self.lower, "runtime": self.runtime, "allow_files": folders}
+
+
+class Recorded(NamedTuple):
+    """A call, with its outputs where they are known."""
+
+    signature: str
+    inputs: Arrays
+    outputs: Arrays
+
 
 class ModelFile:
     """A model with no signatures, like a GraphDef, has one whose key is empty."""
@@ -78,6 +88,12 @@ class ModelFile:
     is_graph: bool
     name: str
     content: bytes
+    path: str | None = None
+    """Of a TFLite file that another process can open too."""
+
+    @property
+    def source(self) -> str | bytes:
+        return self.path or self.content
 
     @cached_property
     def signatures(self) -> dict[str, Interface]:
@@ -95,16 +111,8 @@ class ModelFile:
         """The inputs in the order and form that the runtime takes."""
         return inputs
 
-    def open(self, runtime: Runtime) -> Runner:
-        caller = cache(self._caller(runtime))
-
-        def run(signature: str, inputs: Arrays) -> Arrays:
-            outputs = caller(signature)(self.feeds(signature, inputs))
-            return {name: from_user(value) for name, value in outputs.items() if value is not None}
-
-        return run
-
-    def _caller(self, runtime: Runtime) -> Callable[[str], Call]:
+    def needs_this_process(self, runtime: Runtime) -> bool:
+        """Whether it would run on a kernel or a rule that this program registered."""
         raise NotImplementedError
 
 
@@ -114,6 +122,8 @@ class TfliteFile(ModelFile):
     def __init__(self, source: Source, name: str | None = None) -> None:
         self.name = name or source_name(source)
         self.model, self.content = read_model(source)
+        if isinstance(source, str | os.PathLike) and os.path.isfile(path := os.path.realpath(source)):
+            self.path = path
 
     @cached_property
     def signatures(self) -> dict[str, Interface]:
@@ -130,21 +140,17 @@ class TfliteFile(ModelFile):
 
         return {key: interface(signature) for key, signature in signatures_of(self.model).items()}
 
-    @property
-    def is_quantized(self) -> bool:
-        from flexdelegate.lowering.emitter import is_quantized
-
-        return any(is_quantized(x) for graph in self.model.subgraphs for x in graph.tensors())
-
     def feeds(self, signature: str, inputs: Arrays) -> Arrays:
         return {spec.name: for_runtime(inputs[spec.name]) for spec in self.signatures[signature].inputs}
 
-    def _caller(self, runtime: Runtime) -> Callable[[str], Call]:
-        try:
-            interpreter = _interpreter(self.content, runtime)
-        except ModelError as error:
-            raise ModelError(str(error).replace(source_name(b""), self.name)) from None
-        return lambda key: interpreter_call(interpreter, key, [spec.name for spec in self.signatures[key].outputs])
+    def needs_this_process(self, runtime: Runtime) -> bool:
+        from flexdelegate.lowering import registry as rules
+
+        ops = {node.op for _, _, node in flex_ops.flex_nodes(self.model)}
+        if any(map(kernels.is_overridden, ops)):
+            return True
+        homes = [rule.function.__module__ for op in ops for rule in rules.find(op)] if runtime.lower else []
+        return not all(home.startswith("flexdelegate.") for home in homes)
 
 
 class GraphFile(ModelFile):
@@ -165,6 +171,7 @@ class GraphFile(ModelFile):
 
     @cached_property
     def signatures(self) -> dict[str, Interface]:
+        from flexdelegate.eager.graphs.planner import kernel_op
         from flexdelegate.eager.graphs.reading import placeholders
 
         inputs = [
@@ -176,11 +183,11 @@ class GraphFile(ModelFile):
         for name, (node, number) in self._fetches.items():
             dtypes = self._nodes.output_dtypes(node)
             outputs.append(Spec(name, str(dtypes[number]) if dtypes and number >= 0 else "unknown", None))
-        return {"": Interface(inputs, outputs, _file_ops((node.op, _stream(node)) for node in self.needed_nodes))}
+        file_ops = _file_ops((kernel_op(node.op), _stream(node)) for node in self.needed_nodes)
+        return {"": Interface(inputs, outputs, file_ops)}
 
-    def _caller(self, runtime: Runtime) -> Callable[[str], Call]:
-        call = _session_call(self.graph, [spec.name for spec in self.signatures[""].outputs], runtime)
-        return lambda key: call
+    def needs_this_process(self, runtime: Runtime) -> bool:
+        return any(kernels.is_overridden(node.op) for node in self.needed_nodes)
 
 
 def load(source: Source, fetches: Sequence[str] = ()) -> TfliteFile | GraphFile:
@@ -211,39 +218,11 @@ def positional_signature(graph: Subgraph) -> Signature:
     return Signature(graph, named(graph.inputs), named(graph.outputs))
 
 
-def open_call(content: bytes, is_graph: bool, signature: str, outputs: list[str], **options: Any) -> Call:
-    """No more than a program does to call a model, for timing that."""
-    runtime = Runtime(**options)
-    if is_graph:
-        return _session_call(content, outputs, runtime)
-    return interpreter_call(_interpreter(content, runtime), signature, outputs)
-
-
-def _interpreter(content: bytes, how: Runtime) -> Interpreter:
-    return Interpreter(
-        model_content=content,
-        num_threads=how.threads,
-        runtime=how.runtime,
-        lower=how.lower,
-        allow_files=how.allow_files,
-    )
-
-
-def _session_call(graph: Any, outputs: list[str], how: Runtime) -> Call:
-    from flexdelegate import Session, SessionOptions
-
-    session = Session(graph, SessionOptions(intra_op_threads=how.threads, allow_files=how.allow_files))
-
-    def call(inputs: Mapping[str, Any]) -> dict[str, Any]:
-        return dict(zip(outputs, session.run(outputs, inputs)))
-
-    return call
-
-
 def _stream(node: protos.NodeDef) -> str:
     return node.attr["output_stream"].s.decode(errors="replace") if "output_stream" in node.attr else ""
 
 
 def _file_ops(nodes: Iterable[tuple[str, Any]]) -> list[str]:
     """Of ops, each with its output stream."""
-    return sorted({op for op, stream in nodes if op in FILE_OPS and (op != "PrintV2" or "file://" in str(stream))})
+    ops = {op for op, stream in nodes if op != "PrintV2" or "file://" in str(stream)}
+    return sorted(op for op in ops if kernels.effects_of(op).touches_files)

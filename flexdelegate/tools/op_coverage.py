@@ -112,7 +112,8 @@ def op_detail(name: str) -> OpDetail:
     op = name if name in known.values() else known.get(name.lower()) or known.get(name.lower().removeprefix("flex"))
     if op is None:
         close = [known[match] for match in get_close_matches(name.lower().removeprefix("flex"), known)]
-        raise Error(f"no op is named {name!r}" + f"; did you mean {' or '.join(close)}?" * bool(close))
+        hint = f"; did you mean {' or '.join(close)}?" if close else ""
+        raise Error(f"no op is named {name!r}{hint}")
     support, definition = _support(op, set(rules.names())), op_defs.op_def(op)
     inputs, outputs = ([arg.name for arg in getattr(definition, side, ())] for side in ("inputs", "outputs"))
     attributes = definition.kinds if definition else {}

@@ -1,58 +1,169 @@
-"""Starting `worker` and reading its reply."""
+"""Where a model runs: in this process, or in a `worker` whose crash this one survives."""
 
 from __future__ import annotations
 
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from contextlib import suppress
+from typing import IO, Any
 
-from flexdelegate.errors import Error, UsageError
+from flexdelegate import bugs, limits
+from flexdelegate.errors import Error, ModelError, UsageError
 from flexdelegate.kernels.values import from_user
-from flexdelegate.tools import worker
-from flexdelegate.tools.models import Arrays, ModelFile
+from flexdelegate.models.sources import source_name
+from flexdelegate.tools import one_line, worker
+from flexdelegate.tools.models import Arrays, ModelFile, Recorded, Runtime
+from flexdelegate.tools.worker import Job
+
+RUN_ERRORS = (Error, RuntimeError, ValueError)
+"""The stock runtimes raise the last two."""
+
+Outcome = Arrays | Exception
+"""A call's outputs, or its error."""
 
 
 class WorkerError(Error, RuntimeError):
     """A model failed in another process."""
 
 
-def run_worker(
-    backend: str, model: ModelFile, signature: str, calls: Sequence[Arrays], python: str | None = None, **job: Any
-) -> dict[str, Any]:
-    """The worker's notes, with all that it printed as `log`. A failure, even a crash, is under `error`."""
-    job |= {
-        "backend": backend,
-        "path": sys.path,
-        "content": model.content,
-        "is_graph": model.is_graph,
-        "signature": signature,
-        "outputs": [spec.name for spec in model.signatures[signature].outputs],
-        "calls": [worker.packed(model.feeds(signature, inputs)) for inputs in calls],
-    }
-    with tempfile.TemporaryDirectory(prefix="flexdelegate-") as folder:
-        request, reply = Path(folder, "job"), Path(folder, "reply")
-        request.write_bytes(pickle.dumps(job, protocol=4))
-        command = [python or sys.executable, worker.__file__, str(request), str(reply)]
+class CrashError(WorkerError):
+    """A model ended the process that ran it."""
+
+
+class Host:
+    """Runs models in this process. Each list of calls gets a fresh interpreter, whose state they share."""
+
+    def outcomes(
+        self, model: ModelFile, runtime: Runtime, calls: Sequence[Recorded], keeps_going: bool = False
+    ) -> list[Outcome]:
+        """They end at the first error, unless it `keeps_going`. A model that does not load raises."""
+        notes = self.perform("flexdelegate", model, calls, options=runtime.options(), keeps_going=keeps_going)
+        if isinstance(error := notes.get("error"), ModelError):
+            raise ModelError(str(error).replace(source_name(b""), model.name).replace(model.path or "\0", model.name))
+        if error is not None:
+            raise error
+        for outcome in notes["outcomes"]:
+            if isinstance(outcome, Exception) and not isinstance(outcome, RUN_ERRORS):
+                raise outcome  # A bug of ours is no verdict on the model.
+        return notes["outcomes"]
+
+    def results(self, model: ModelFile, runtime: Runtime, calls: Sequence[Recorded]) -> list[Arrays]:
+        return succeeded(self.outcomes(model, runtime, calls))
+
+    def perform(self, way: str, model: ModelFile, calls: Sequence[Recorded], **job: Any) -> Job:
+        """The notes of `worker.perform`."""
+        job |= {
+            "way": way,
+            "source": model.source,
+            "is_graph": model.is_graph,
+            "outputs": {key: [spec.name for spec in face.outputs] for key, face in model.signatures.items()},
+            "calls": [(call.signature, model.feeds(call.signature, call.inputs)) for call in calls],
+        }
+        notes = self._notes(model, job)
+        notes["outcomes"] = [
+            outcome if isinstance(outcome, Exception) else {name: from_user(x) for name, x in outcome.items()}
+            for outcome in notes["outcomes"]
+        ]
+        return notes
+
+    def _notes(self, model: ModelFile, job: Job) -> Job:
+        return worker.perform(job)
+
+
+class Worker(Host):
+    """Runs models in another process, which starts on first use and again after a crash. Use it in a `with`."""
+
+    def __init__(self, python: str | None = None, log: IO[bytes] | None = None) -> None:
+        """`log` is a file for all that the process prints, in place of standard error."""
+        self._python, self._log = python or sys.executable, log
+        self._process: Any = None
+
+    def __enter__(self) -> Worker:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._process:
+            self._process.kill()
+            self._reap()
+
+    def outcomes(
+        self, model: ModelFile, runtime: Runtime, calls: Sequence[Recorded], keeps_going: bool = False
+    ) -> list[Outcome]:
+        """A kernel or rule that this program registered exists only here, so a model that needs one runs here."""
+        if model.needs_this_process(runtime):
+            return Host().outcomes(model, runtime, calls, keeps_going)
+        return super().outcomes(model, runtime, calls, keeps_going)
+
+    def _notes(self, model: ModelFile, job: Job) -> Job:
+        job["calls"] = [(key, worker.packed(inputs)) for key, inputs in job["calls"]]
+        bounds = {name: value for name, value in vars(limits).items() if name.startswith("MAX_")}
+        job["settings"] = {"path": list(map(str, sys.path)), "strict": bugs.strict, "limits": bounds}
+        process = self._process or self._start()
         try:
-            done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+            pickle.dump(job, process.stdin, protocol=4)
+            process.stdin.flush()
+            notes = pickle.load(process.stdout)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            raise CrashError(f"{model.name} crashed the runtime: its process {self._reap()}") from None
+        notes["outcomes"] = [x if isinstance(x, Exception) else worker.unpacked(x) for x in notes["outcomes"]]
+        return notes
+
+    def _start(self) -> Any:
+        command = [self._python, worker.__file__]
+        try:
+            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
         except OSError as error:
-            raise UsageError(f"cannot start the Python {command[0]}: {error.strerror}") from None
-        log = done.stdout.decode(errors="replace")
-        crash = {"error": f"its process ended with status {done.returncode}: {log.strip()[-300:]}"}
-        notes: dict[str, Any] = pickle.loads(reply.read_bytes()) if reply.exists() else crash
-    results = [{name: from_user(x) for name, x in worker.unpacked(r).items()} for r in notes.get("results", ())]
-    return notes | {"log": log, "results": results}
+            raise UsageError(f"cannot start the Python {self._python}: {error.strerror}") from None
+        if not any(line.endswith(worker.READY) for line in self._process.stdout):  # A launcher may print first.
+            raise UsageError(f"cannot start the Python {self._python}: it {self._reap()}")
+        return self._process
+
+    def _reap(self) -> str:
+        """How the process ended."""
+        process, self._process = self._process, None
+        with suppress(OSError):
+            process.stdin.close()
+        process.stdout.close()
+        status = process.wait()
+        if status < 0:
+            return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+        return f"ended with status {status:#x}" if status > 255 else f"ended with status {status}"
 
 
-def run_tensorflow(
-    python: str, model: ModelFile, signature: str, calls: Sequence[Arrays], threads: int, **job: Any
-) -> dict[str, Any]:
+def succeeded(outcomes: Sequence[Outcome]) -> list[Arrays]:
+    results = []
+    for outcome in outcomes:
+        if isinstance(outcome, Exception):
+            raise outcome
+        results.append(outcome)
+    return results
+
+
+def run_apart(way: str, model: ModelFile, calls: Sequence[Recorded], python: str | None = None, **job: Any) -> Job:
+    """One job in a fresh process. All that it printed is under `log`, and any failure is text under `error`."""
+    with tempfile.TemporaryFile() as file:
+        try:
+            with Worker(python, file) as host:
+                notes = host.perform(way, model, calls, **job)
+        except CrashError as error:
+            notes = {"error": error, "outcomes": []}
+        file.seek(0)
+        notes["log"] = file.read().decode(errors="replace")
+    failures = [x for x in [notes.get("error"), *notes["outcomes"]] if isinstance(x, Exception)]
+    if failures:
+        notes["error"] = one_line(failures[0])
+        if isinstance(failures[0], CrashError) and notes["log"].strip():
+            notes["error"] += f": {notes['log'].strip()[-300:]}"
+    return notes
+
+
+def run_tensorflow(python: str, model: ModelFile, calls: Sequence[Recorded], threads: int, **job: Any) -> Job:
     """TensorFlow puts no bounds on the files that a model touches, so run the same calls on our kernels first."""
-    notes = run_worker("tensorflow", model, signature, calls, python, options={"threads": threads}, **job)
+    notes = run_apart("tensorflow", model, calls, python, options={"num_threads": threads}, **job)
     if "error" in notes:
         problem = "fails on" if "version" in notes else "does not start for"
         raise WorkerError(

@@ -8,7 +8,7 @@ import os
 import re
 import zipfile
 import zlib
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,26 +16,27 @@ from flexdelegate.errors import ModelError, UsageError
 from flexdelegate.kernels.values import from_user
 from flexdelegate.models.atomic import atomic_write
 from flexdelegate.models.sources import Source, read_source, refuse
-from flexdelegate.tools.models import Arrays, ModelFile
+from flexdelegate.tools.models import Arrays, ModelFile, Recorded
 
 _DAMAGE = (ValueError, OSError, EOFError, MemoryError, NotImplementedError, zipfile.BadZipFile, zlib.error)
 
 
-class Recorded(NamedTuple):
-    signature: str
-    inputs: Arrays
-    outputs: Arrays
-
-
-def read_input(path: str, is_string: bool) -> np.ndarray | bytes:
-    """The array in a .npy file. For a string input, any other file stands for its bytes."""
-    data, name = read_source(path)
-    if is_string and not name.endswith(".npy"):
-        return data
+def read_array(data: bytes, name: str) -> np.ndarray:
     try:
         return np.lib.format.read_array(io.BytesIO(data))
     except _DAMAGE as error:
         refuse(data, name, "a .npy file", _reason(error))
+
+
+def read_archive(data: bytes, name: str) -> Arrays:
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            return {
+                member.removesuffix(".npy"): np.lib.format.read_array(archive.open(member))
+                for member in archive.namelist()
+            }
+    except _DAMAGE as error:
+        refuse(data, name, "a .npz file", _reason(error))
 
 
 def _reason(error: Exception) -> str:
@@ -69,14 +70,7 @@ def read_recording(source: Source, model: ModelFile, signature: str | None) -> l
     An entry `about` may hold JSON whose `calls` lists each call's signature.
     """
     data, name = read_source(source)
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            arrays = {
-                member.removesuffix(".npy"): np.lib.format.read_array(archive.open(member))
-                for member in archive.namelist()
-            }
-    except _DAMAGE as error:
-        refuse(data, name, "a .npz file", _reason(error))
+    arrays = read_archive(data, name)
     keys = _signature_keys(arrays.pop("about"), name) if "about" in arrays else []
     calls: dict[int, Recorded] = {}
     for key, array in arrays.items():

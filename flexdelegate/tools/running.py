@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from flexdelegate.models.atomic import require_separate
 from flexdelegate.models.sources import Source
 from flexdelegate.tools import Progress, no_progress
 from flexdelegate.tools.inputs import InputOptions, Inputs
 from flexdelegate.tools.inspection import OpFate, flex_fates
 from flexdelegate.tools.models import Arrays, Runtime, TfliteFile, dtype_name, load
-from flexdelegate.tools.recordings import Recorded, write_recording
+from flexdelegate.tools.recordings import write_recording
 
 DEMO = os.path.join(os.path.dirname(os.path.dirname(__file__)), "demo_lstm.tflite")
 
@@ -49,15 +50,18 @@ def run(
 ) -> Run:
     """`output` gets all the outputs, and the inputs, as a .npz that `verify` can compare with."""
     options, runtime = options or InputOptions(), runtime or Runtime()
+    outputs = [] if output is None else [output]
+    require_separate(outputs, [source, *options.paths()])
     progress("running the model")
     model = load(source, options.fetches)
     maker = Inputs(model, options)
-    _, inputs, outputs = maker.first_call(runtime)
+    require_separate(outputs, maker.passed_paths)
+    call = maker.first_call(runtime)
     if output is not None:
-        write_recording(output, Recorded(maker.signature, inputs, outputs))
+        write_recording(output, call)
     fates = flex_fates(model.model, runtime) if isinstance(model, TfliteFile) else []
     generated = [spec.name for spec in maker.generated]
-    return Run(model.name, maker.signature, _previews(inputs), generated, _previews(outputs), fates)
+    return Run(model.name, maker.signature, _previews(call.inputs), generated, _previews(call.outputs), fates)
 
 
 def _previews(arrays: Arrays) -> list[Preview]:
@@ -68,4 +72,9 @@ def _first_values(array: np.ndarray) -> list[Any]:
     values = array.flat[:_VALUES_SHOWN].tolist()
     if not array.dtype.hasobject:
         return values
-    return [x[:_BYTES_SHOWN].decode(errors="backslashreplace") + "..." * (len(x) > _BYTES_SHOWN) for x in values]
+    return list(map(_start_of, values))
+
+
+def _start_of(text: bytes) -> str:
+    start = text[:_BYTES_SHOWN].decode(errors="backslashreplace")
+    return f"{start}..." if len(text) > _BYTES_SHOWN else start

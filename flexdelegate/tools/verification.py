@@ -2,21 +2,47 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from flexdelegate.errors import Error, MissingKernelError, UsageError
 from flexdelegate.models.flex_ops import has_flex
 from flexdelegate.models.sources import Source, source_name
 from flexdelegate.tools import Progress, no_progress, one_line
-from flexdelegate.tools.comparison import Check, check
-from flexdelegate.tools.inputs import InputOptions, Inputs, conformed
-from flexdelegate.tools.models import Arrays, ModelFile, Runtime, Spec, TfliteFile, described, load
-from flexdelegate.tools.processes import run_tensorflow
-from flexdelegate.tools.recordings import Recorded, read_recording
+from flexdelegate.tools.comparison import Difference, worst_of
+from flexdelegate.tools.inputs import InputOptions, Inputs
+from flexdelegate.tools.models import Arrays, ModelFile, Recorded, Runtime, TfliteFile, described, load
+from flexdelegate.tools.pairing import Counterpart
+from flexdelegate.tools.processes import Host, Worker, run_tensorflow
+from flexdelegate.tools.recordings import read_recording
+from flexdelegate.tools.tolerance import QUANTIZED, Judge, precision_of
 
 _CPU, _GPU, _GPU_HALF = "CPU", "GPU", "GPU float16"
+
+
+@dataclass(frozen=True)
+class Check:
+    subject: str
+    reference: str
+    threshold: float | None
+    """The one that was given. Each output has the tolerance that it was held to."""
+    passed: bool
+    outputs: list[Difference]
+    problem: str | None = None
+
+
+class _Reference(NamedTuple):
+    name: str
+    results: list[Arrays]
+    judge: Judge
+
+    def check(self, subject: str, calls: Sequence[Recorded], got: Sequence[Arrays]) -> Check:
+        by_signature = self.judge.differences(calls, got, self.results[: len(calls)])
+        outputs = worst_of(output for own in by_signature.values() for output in own)
+        problem = None if outputs else "there are no outputs to compare"
+        passed = not problem and all(output.passed for output in outputs)
+        return Check(subject, self.name, self.judge.threshold, passed, outputs, problem)
 
 
 @dataclass(frozen=True)
@@ -38,59 +64,77 @@ def verify(
     *,
     against: Source | None = None,
     tensorflow: str | None = None,
-    threshold: float = 1e-3,
+    threshold: float | None = None,
     repeat: int = 3,
     gpu: bool = False,
     skip_cpu: bool = False,
     float16_threshold: float = 5e-2,
     progress: Progress = no_progress,
 ) -> Verification:
-    """Compare `repeat` calls, or those of a recording, with each reference. The default is the unlowered model."""
+    """Compare `repeat` calls, or those of a recording, with each reference. The default is the unlowered model.
+
+    `threshold` is an absolute error, in place of the default tolerance. A model that crashes raises `CrashError`.
+    """
     options, runtime = options or InputOptions(), runtime or Runtime()
-    is_recorded = against is not None and source_name(against).endswith(".npz")
+    is_recorded = against is not None and source_name(against).lower().endswith(".npz")
     other = None if against is None or is_recorded else load(against, options.fetches)
     model = load(source, () if other else options.fetches)
-    _require_sense(model, bool(against or tensorflow), repeat, gpu, skip_cpu, min(threshold, float16_threshold))
-    references: dict[str, list[Arrays]] = {}
+    _require_sense(model, bool(against or tensorflow), repeat, gpu, skip_cpu, [threshold or 0, float16_threshold])
+    references: list[_Reference] = []
     notes: list[str] = []
+    with Worker() as host:
 
-    progress("running the model")
-    if against is not None and is_recorded:
-        calls = _recorded_calls(against, model, options)
-        references[source_name(against)] = [call.outputs for call in calls]
-    else:
-        inputs = Inputs(model, options)
-        if not skip_cpu:
-            _find_inputs(inputs, runtime)
-        calls = [Recorded(inputs.signature, inputs.draw(number), {}) for number in range(repeat)]
-    got = [] if skip_cpu else _results(model, runtime, calls)
+        def unlowered(file: ModelFile, calls: Sequence[Recorded]) -> list[Arrays]:
+            return host.results(file, replace(runtime, lower=False), calls)
 
-    if other:
-        progress(f"running {other.name}")
-        references[other.name] = _results_of_other(model, other, runtime, calls, notes)
-    if tensorflow:
-        progress("running TensorFlow")
-        if skip_cpu and model.signatures[calls[0].signature].file_ops:
-            raise UsageError("TensorFlow runs a model that touches files only after our kernels have: drop --skip-cpu")
-        reply = run_tensorflow(tensorflow, model, _one_signature(calls), [c.inputs for c in calls], runtime.threads)
-        references[f"TensorFlow {reply['version']}"] = reply["results"]
-    if isinstance(model, TfliteFile) and not references and not skip_cpu:
-        progress("running the unlowered model")
-        references["unlowered"] = _results(model, replace(runtime, lower=False), calls)
-        if not has_flex(model.model):
-            notes.append("the model has no Flex ops, so unlowered it is the same; --against takes its original")
+        # The model also stands in for a reference that cannot be run again, to show how steady the outputs are.
+        judge = Judge(model, model, precision_of(model), threshold, unlowered)
 
-    checks = [] if skip_cpu else [check(_CPU, got, name, want, threshold) for name, want in references.items()]
-    if gpu and isinstance(model, TfliteFile):
-        baselines = references if skip_cpu else {_CPU: got}
-        checks += _gpu_checks(model, calls, baselines, (threshold, float16_threshold), notes, progress)
+        progress("running the model")
+        if against is not None and is_recorded:
+            calls = _recorded_calls(against, model, options)
+            own = replace(judge, precision=precision_of(model, None))
+            references.append(_Reference(source_name(against), [call.outputs for call in calls], own))
+        else:
+            inputs = Inputs(model, options)
+            if not skip_cpu:
+                _find_inputs(inputs, runtime, host)
+            calls = [Recorded(inputs.signature, inputs.draw(number), {}) for number in range(repeat)]
+        got = [] if skip_cpu else host.results(model, runtime, calls)
+
+        if other:
+            progress(f"running {other.name}")
+            twin = Counterpart(model, other, calls[0], unlowered)
+            notes += twin.notes
+            own = Judge(model, other, precision_of(model, other), threshold, twin.results)
+            references.append(_Reference(other.name, twin.results(other, calls), own))
+        if tensorflow:
+            progress("running TensorFlow")
+            if skip_cpu and any(model.signatures[call.signature].file_ops for call in calls):
+                raise UsageError("TensorFlow runs a model that touches files only after our kernels: drop --skip-cpu")
+            reply = run_tensorflow(tensorflow, model, calls, runtime.threads)
+            references.append(_Reference(f"TensorFlow {reply['version']}", reply["outcomes"], judge))
+        if isinstance(model, TfliteFile) and not references and not skip_cpu:
+            progress("running the unlowered model")
+            references.append(_Reference("unlowered", unlowered(model, calls), judge))
+            if not has_flex(model.model):
+                notes.append("the model has no Flex ops, so unlowered it is the same; --against takes its original")
+
+        progress("comparing")
+        checks = [] if skip_cpu else [reference.check(_CPU, calls, got) for reference in references]
+        if gpu and isinstance(model, TfliteFile):
+            baselines = references if skip_cpu else [_Reference(_CPU, got, judge)]
+            half = replace(judge, threshold=float16_threshold)
+            checks += _gpu_checks(model, calls, baselines, half, notes, progress)
     shapes = described(calls[0].inputs)
     signatures = list(dict.fromkeys(call.signature for call in calls))
     return Verification(model.name, signatures, len(calls), shapes, checks, notes, all(x.passed for x in checks))
 
 
-def _require_sense(model: ModelFile, has_reference: bool, repeat: int, gpu: bool, skip_cpu: bool, least: float) -> None:
-    if repeat < 1 or not least >= 0:
+def _require_sense(
+    model: ModelFile, has_reference: bool, repeat: int, gpu: bool, skip_cpu: bool, thresholds: list[float]
+) -> None:
+    if repeat < 1 or not all(threshold >= 0 for threshold in thresholds):
         raise UsageError("the repeat count must be at least 1, and a threshold at least 0")
     if skip_cpu and not gpu:
         raise UsageError("--skip-cpu leaves nothing to run without --gpu")
@@ -100,16 +144,16 @@ def _require_sense(model: ModelFile, has_reference: bool, repeat: int, gpu: bool
         raise UsageError(f"{model.name} is a GraphDef, which has no unlowered form: pass --against or --tensorflow")
 
 
-def _find_inputs(inputs: Inputs, runtime: Runtime) -> None:
+def _find_inputs(inputs: Inputs, runtime: Runtime, host: Host) -> None:
     """The unlowered model judges them where it can run, since builtins accept some that the original ops refuse."""
     try:
-        inputs.first_call(replace(runtime, lower=False))
+        inputs.first_call(replace(runtime, lower=False), host)
     except MissingKernelError:
-        inputs.first_call(runtime)
+        inputs.first_call(runtime, host)
 
 
 def _recorded_calls(path: Source, model: ModelFile, options: InputOptions) -> list[Recorded]:
-    if options.values or options.files or options.shapes or options.batch_size:
+    if options.values or options.paths() or options.shapes or options.batch_size:
         raise UsageError(f"{source_name(path)} holds the inputs, so no others can be given or shaped")
     calls = []
     for call in read_recording(path, model, options.signature):
@@ -120,84 +164,37 @@ def _recorded_calls(path: Source, model: ModelFile, options: InputOptions) -> li
     return calls
 
 
-def _results(model: ModelFile, runtime: Runtime, calls: Sequence[Recorded]) -> list[Arrays]:
-    run = model.open(runtime)
-    return [run(call.signature, call.inputs) for call in calls]
-
-
-def _one_signature(calls: Sequence[Recorded]) -> str:
-    if len({call.signature for call in calls}) > 1:
-        raise UsageError("--tensorflow and --gpu run one signature, and the recording calls several")
-    return calls[0].signature
-
-
-def _results_of_other(
-    model: ModelFile, other: ModelFile, runtime: Runtime, calls: Sequence[Recorded], notes: list[str]
-) -> list[Arrays]:
-    """Under the model's names for them."""
-    key = calls[0].signature
-    own_key = other.signature(key if key and "" not in other.signatures else None)
-    ours, theirs = model.signatures[key], other.signatures[own_key]
-    if theirs.file_ops and any(x.dtype.hasobject for x in calls[0].inputs.values()) and not ours.file_ops:
-        raise UsageError(f"{other.name} touches files ({', '.join(theirs.file_ops)}), so it is passed no text")
-    fed = [spec for spec in ours.inputs if spec.name in calls[0].inputs]
-    needed = [spec for spec in theirs.inputs if not spec.is_optional or spec.name in calls[0].inputs]
-    inputs, outputs = _paired(fed, needed, notes), _paired(ours.outputs, theirs.outputs, notes)
-    if not len(inputs) == len(fed) == len(needed):
-        sides = (", ".join(spec.name for spec in side) for side in (fed, needed))
-        raise Error(f"the inputs of {model.name} ({next(sides)}) are not those of {other.name} ({next(sides)})")
-    renamed = []
-    for call in calls:
-        values = {spec.name: conformed(spec, call.inputs[inputs[spec.name]]) for spec in needed}
-        renamed.append(Recorded(own_key, Inputs(other, InputOptions(own_key, values)).draw(), {}))
-    results = _results(other, replace(runtime, lower=False), renamed)
-    # Fetches that are left over are a graph's own affair; those of a model are a difference.
-    keeps_all = not other.is_graph or len(outputs) < len(ours.outputs)
-    return [{outputs.get(name, name): x for name, x in r.items() if keeps_all or name in outputs} for r in results]
-
-
-def _paired(ours: Sequence[Spec], theirs: Sequence[Spec], notes: list[str]) -> dict[str, str]:
-    """Our name for each of theirs: the same one, but for what converters add, or else the one in the same place."""
-    pairs: dict[str, str] = {}
-    for stem in (str, lambda name: re.sub(r"^serving_default_|:0$", "", name)):
-        free = {stem(spec.name): spec.name for spec in ours if spec.name not in pairs.values()}
-        for spec in theirs:
-            if spec.name not in pairs and stem(spec.name) in free:
-                pairs[spec.name] = free.pop(stem(spec.name))
-    left = [spec.name for spec in ours if spec.name not in pairs.values()]
-    if len(left) == len(rest := [spec.name for spec in theirs if spec.name not in pairs]):
-        pairs |= dict(zip(rest, left))
-        notes += [f"{mine} is paired with the reference's {name} by position" for name, mine in zip(rest, left)]
-    return pairs
-
-
 def _gpu_checks(
     model: TfliteFile,
     calls: Sequence[Recorded],
-    baselines: dict[str, list[Arrays]],
-    thresholds: tuple[float, float],
+    baselines: list[_Reference],
+    half: Judge,
     notes: list[str],
     progress: Progress,
 ) -> list[Check]:
     from flexdelegate.tools.gpu import GpuModel
 
-    signature, shapes = _one_signature(calls), [[x.shape for x in call.inputs.values()] for call in calls]
+    if len({call.signature for call in calls}) > 1:
+        raise UsageError("--gpu runs one signature, and the recording calls several")
+    shapes = [[x.shape for x in call.inputs.values()] for call in calls]
     count = next((number for number, other in enumerate(shapes) if other != shapes[0]), len(calls))
     if count < len(calls):
         notes.append(f"the GPU takes one shape, so it ran {count} of the {len(calls)} calls")
-    inputs, checks, subject = [call.inputs for call in calls[:count]], [], _GPU
+    calls = calls[:count]
+    inputs, checks = [call.inputs for call in calls], []
+    subject, reference = _GPU, baselines[0].name if baselines else _GPU_HALF
     try:
         progress("lowering for the GPU")
-        lowered = GpuModel(model, signature, inputs[0])
+        lowered = GpuModel(model, calls[0].signature, inputs[0])
         progress("running on the GPU in float32")
         full = lowered.run(inputs, float16=False)
         notes.append(f"the GPU is {lowered.adapter}")
-        checks += [check(_GPU, full, name, want[:count], thresholds[0]) for name, want in baselines.items()]
-        if model.is_quantized and not all(found.passed for found in checks):
+        checks += [baseline.check(_GPU, calls, full) for baseline in baselines]
+        if half.precision is QUANTIZED and not all(found.passed for found in checks):
             notes.append("with quantized weights a CPU rounds the activations too, and a GPU does not")
-        subject, baselines = _GPU_HALF, {_GPU: full}
+        subject, reference = _GPU_HALF, _GPU
         progress("running on the GPU in float16")
-        checks.append(check(_GPU_HALF, lowered.run(inputs, float16=True), _GPU, full, thresholds[1]))
+        checks.append(_Reference(_GPU, full, half).check(_GPU_HALF, calls, lowered.run(inputs, float16=True)))
     except Error as error:
-        checks.append(Check(subject, next(iter(baselines), _GPU_HALF), None, False, [], one_line(error)))
+        checks.append(Check(subject, reference, None, False, [], one_line(error)))
     return checks

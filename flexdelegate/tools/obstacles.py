@@ -1,0 +1,49 @@
+"""What keeps a model from running although each of its Flex ops has a kernel: Placeholders, and custom ops."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from flexdelegate.tools.models import Recorded, Runtime, TfliteFile
+from flexdelegate.tools.processes import RUN_ERRORS, Host
+from subgraphs import Model, Operator, Subgraph, Tensor
+
+PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
+UNFED = "no runtime can feed it; convert the model again with its value as an input or a constant"
+
+
+@dataclass(frozen=True)
+class CustomOp:
+    """A custom op that is not a Flex op."""
+
+    op: str
+    count: int
+    is_provided: bool
+    """Whether the runtime here has it."""
+
+
+def custom_ops(model: Model, host: Host) -> list[CustomOp]:
+    uses: dict[str, list[Operator]] = {}
+    for graph in model.subgraphs:
+        for op in graph.ops:
+            if op.custom_options is not None and not op.is_flex:
+                uses.setdefault(op.name, []).append(op)
+    return [CustomOp(name, len(ops), _is_provided(ops[0], host)) for name, ops in sorted(uses.items())]
+
+
+def _is_provided(op: Operator, host: Host) -> bool:
+    """A runtime tells only as it prepares an op, and it may never reach this one. So it gets the op alone."""
+
+    def blank(tensor: Tensor | None) -> Tensor | None:
+        return tensor and Tensor("", tensor.dtype, tensor.initial_shape)
+
+    outputs = [Tensor("", tensor.dtype) for tensor in op.outputs]
+    alone = replace(op, inputs=list(map(blank, op.inputs)), outputs=outputs, intermediates=())
+    probe = TfliteFile(Model([Subgraph("main", [], outputs, [alone])]).to_bytes())
+    try:
+        host.results(probe, Runtime(lower=False), [Recorded("", {}, {})])
+    except RUN_ERRORS as error:
+        return "unresolved custom op" not in str(
+            error
+        )  # Any other failure is the op's own, on operands with no values.
+    return True
