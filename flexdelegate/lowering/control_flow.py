@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from flexdelegate.lowering.builder import Builder
+from flexdelegate.lowering.shapes import require
 from flexdelegate.lowering.target import Declined
 from flexdelegate.lowering.virtual import Virtual, adapt_all, flatten, unflatten
 from flexdelegate.ops.dims import Dim
@@ -26,6 +27,7 @@ def while_loop(
 ) -> list[Any]:
     """Assume that nothing changes between trips, trace the body, and give up each assumption that it breaks."""
     values = list(start)
+    require(None not in values)
     tensors = flatten(values)
     shapes: list[Shape] = [tensor.shape for tensor in tensors]
     passed_on = [False] * len(tensors)
@@ -71,6 +73,7 @@ def _parameters(b: Builder, tensors: list[Tensor], shapes: list[Shape], passed_o
 def branch(
     b: Builder, test: Tensor, then: Callable[..., Sequence[Any]], otherwise: Callable[..., Sequence[Any]], name: str
 ) -> list[Any]:
+    require(test is not None)
     if (value := b.value(test)) is not None and value.size == 1:
         return list(then(b) if value.item() else otherwise(b))
     first, second = b.child(f"{name}_then"), b.child(f"{name}_else")

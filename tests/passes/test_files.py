@@ -26,6 +26,14 @@ def test_a_file_with_fixed_shapes_fails_at_any_other(net):
         run(flexdelegate.lower(content, shapes={"x0": [2, 3]}).content, {"x0": x})
 
 
+@pytest.mark.xfail(reason="the size check adds a view after overwritten views have been separated")
+def test_a_checked_input_outlives_arithmetic_on_its_view(net):
+    x = net.input(6, dtype="int32")
+    raised = net.op("NEG", net.op("ADD", net.op("RESHAPE", x, [2, 3]), 100))
+    lowered = flexdelegate.lower(net.content(raised, net.op("NEG", x)), shapes={"x0": [6]})
+    np.testing.assert_array_equal(run(lowered.content, net.feeds)[1], -net.feeds["x0"])
+
+
 def test_a_size_that_a_rule_does_not_need_stays_open(net):
     y = net.op("MUL", net.flex("Neg", net.input(2, 3)), net.op("CAST", net.size(net.graph.inputs[0]), dtype="float32"))
     x = net.weights(5, 3)

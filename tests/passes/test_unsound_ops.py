@@ -107,5 +107,9 @@ def test_an_op_whose_rank_is_wrong_only_before_the_first_trip_does_not_stop_the_
     assert [op.name for op in then.ops + otherwise.ops] == ["TRANSPOSE", "CONCATENATION", "NEG"]
 
 
-def test_a_model_with_an_operand_missing_is_left_as_it_is(net):
-    assert rewritten(net.content(net.op("ADD", net.input(3)))) is None
+@pytest.mark.parametrize("name", ["ADD", "WHILE", "IF"])
+def test_a_model_with_an_operand_missing_is_left_as_it_is(net, name):
+    (y,) = net.repeat(9, lambda body, i, h: [body.op("SIN", h)], net.op("ADD", net.input(3), 1.0))
+    (y,) = net.branch(net.input(dtype="bool"), lambda _, x: [x], lambda inner, x: [inner.op("NEG", x)], y)
+    next(op for op in net.graph.ops if op.name == name).inputs[0] = None
+    assert rewritten(net.content(y)) is None
