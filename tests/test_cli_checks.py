@@ -13,9 +13,9 @@ from flexdelegate.errors import LimitError
 from flexdelegate.lowering import pipeline
 from flexdelegate.tools import checked_lowering
 from flexdelegate.tools.equivalence import compare_signatures
+from flexdelegate.tools.hosts import Host
 from flexdelegate.tools.inputs import InputOptions
 from flexdelegate.tools.models import TfliteFile
-from flexdelegate.tools.processes import Host
 from flexdelegate.tools.verification import verify
 from subgraphs import Model, Subgraph, Tensor
 from tests.commands import MODELS, erf_plus, invoke, saved, unknown_op

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from flexdelegate.cli import options
+from flexdelegate.cli.printing import BAD, duration, heading, line, size, table
 from flexdelegate.cli.reporting import report
-from flexdelegate.cli.tables import BAD, duration, heading, line, size, table
 
 if TYPE_CHECKING:
     from flexdelegate.tools import Progress

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from flexdelegate.cli import options
+from flexdelegate.cli.printing import BAD, GOOD, WARNING, custom_op_table, heading, line, size, status, table
 from flexdelegate.cli.reporting import report
-from flexdelegate.cli.tables import BAD, GOOD, WARNING, custom_op_table, heading, line, size, status, table
 
 if TYPE_CHECKING:
     from flexdelegate.tools import Progress

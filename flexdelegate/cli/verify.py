@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from flexdelegate.cli import options
+from flexdelegate.cli.printing import BAD, GOOD, heading, line, status, table
 from flexdelegate.cli.reporting import report
-from flexdelegate.cli.tables import BAD, GOOD, heading, line, status, table
 
 if TYPE_CHECKING:
     from flexdelegate.tools import Progress

@@ -10,9 +10,9 @@ import numpy as np
 from flexdelegate.errors import Error, UsageError
 from flexdelegate.models.sources import Source
 from flexdelegate.tools import Progress, no_progress, one_line
+from flexdelegate.tools.hosts import WorkerError, run_apart, run_tensorflow
 from flexdelegate.tools.inputs import InputOptions, Inputs
 from flexdelegate.tools.models import Runtime, described, load
-from flexdelegate.tools.processes import WorkerError, run_apart, run_tensorflow
 
 NATIVE = "native code"
 

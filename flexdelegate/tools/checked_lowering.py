@@ -12,10 +12,10 @@ from flexdelegate.models.atomic import atomic_write, require_separate
 from flexdelegate.models.sources import Source
 from flexdelegate.tools import Progress, no_progress
 from flexdelegate.tools.equivalence import CRASHED, DIFFERS, NOT_CHECKED, SignatureCheck, compare_signatures
+from flexdelegate.tools.hosts import Worker
 from flexdelegate.tools.inputs import InputOptions
 from flexdelegate.tools.models import TfliteFile, load
 from flexdelegate.tools.obstacles import PLACEHOLDERS, UNFED, CustomOp, custom_ops
-from flexdelegate.tools.processes import Worker
 
 
 @dataclass(frozen=True)

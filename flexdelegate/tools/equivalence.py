@@ -11,9 +11,9 @@ from flexdelegate.errors import UsageError
 from flexdelegate.tools import one_line
 from flexdelegate.tools.comparison import Difference, worst_of
 from flexdelegate.tools.given_values import conformed
+from flexdelegate.tools.hosts import RUN_ERRORS, CrashError, Host, Outcome, succeeded
 from flexdelegate.tools.inputs import InputOptions, Inputs, with_feeds_read
 from flexdelegate.tools.models import Arrays, ModelFile, Recorded, Runtime, Spec, TfliteFile, described
-from flexdelegate.tools.processes import RUN_ERRORS, CrashError, Host, Outcome, succeeded
 from flexdelegate.tools.tolerance import Judge, precision_of
 
 SAME, DIFFERS, CRASHED, NOT_CHECKED, REFUSED = "same", "differs", "crashed", "not checked", "refused"

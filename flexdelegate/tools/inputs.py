@@ -18,9 +18,9 @@ from flexdelegate.models.atomic import require_separate
 from flexdelegate.ops.effects import Effect
 from flexdelegate.tools import one_line
 from flexdelegate.tools.given_values import InputsNeededError, conformed, numpy_dtype
+from flexdelegate.tools.hosts import Host
 from flexdelegate.tools.input_files import read_feed, read_input
 from flexdelegate.tools.models import Arrays, Interface, ModelFile, Recorded, Runtime, Spec, type_text
-from flexdelegate.tools.processes import Host
 
 _WORDS = "the a good bad film day we you very not big small runs on in river light seven Paris café".split()
 _STEPS, _PIXELS, _SAMPLES = 16, 96, 16_000

@@ -19,10 +19,10 @@ from flexdelegate.models import flex_ops
 from flexdelegate.protos.convert import Function
 from flexdelegate.runtime.stock import RUNTIMES
 from flexdelegate.tools import Progress, no_progress, one_line
+from flexdelegate.tools.hosts import RUN_ERRORS, Host, Worker
 from flexdelegate.tools.models import GraphFile, Interface, Runtime, TfliteFile, dtype_name, type_text
 from flexdelegate.tools.obstacles import PLACEHOLDERS, UNFED, CustomOp, custom_ops
 from flexdelegate.tools.op_coverage import missing_reason, runs_in_sessions
-from flexdelegate.tools.processes import RUN_ERRORS, Host, Worker
 from subgraphs import Model, Operator, Subgraph
 
 LOWERED, DELEGATED, UNSUPPORTED, KEPT, KERNEL = "lowered", "delegated", "unsupported", "kept", "kernel"

@@ -51,7 +51,7 @@ def _is_measured(values: np.ndarray) -> bool:
         return False
     real = values.real.astype(np.float64)
     is_whole = np.array_equal(real, np.round(real), equal_nan=True)
-    return not is_whole or (values.ndim >= 3 and real.max(initial=0) > 1)
+    return not is_whole or (values.ndim >= 3 and float(real.max(initial=0)) > 1)
 
 
 def _embeddings(model: Model) -> list[Tensor]:

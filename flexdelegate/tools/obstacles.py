@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from flexdelegate.tools.hosts import RUN_ERRORS, Host
 from flexdelegate.tools.models import Recorded, Runtime, TfliteFile
-from flexdelegate.tools.processes import RUN_ERRORS, Host
 from subgraphs import Model, Operator, Subgraph, Tensor
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")

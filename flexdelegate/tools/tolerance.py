@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from flexdelegate.tools.comparison import Difference, Tolerance, compare, worst_of
+from flexdelegate.tools.hosts import RUN_ERRORS
 from flexdelegate.tools.models import Arrays, ModelFile, Recorded, TfliteFile, signatures_of
 from flexdelegate.tools.nudges import Nudger, stored
-from flexdelegate.tools.processes import RUN_ERRORS
 from subgraphs import Tensor
 
 Rerun = Callable[[ModelFile, Sequence[Recorded]], list[Arrays]]

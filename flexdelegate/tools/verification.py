@@ -11,10 +11,10 @@ from flexdelegate.models.flex_ops import has_flex
 from flexdelegate.models.sources import Source, source_name
 from flexdelegate.tools import Progress, no_progress, one_line
 from flexdelegate.tools.comparison import Difference, worst_of
+from flexdelegate.tools.hosts import Host, Worker, run_tensorflow
 from flexdelegate.tools.inputs import InputOptions, Inputs
 from flexdelegate.tools.models import Arrays, ModelFile, Recorded, Runtime, TfliteFile, described, load
 from flexdelegate.tools.pairing import Counterpart
-from flexdelegate.tools.processes import Host, Worker, run_tensorflow
 from flexdelegate.tools.recordings import read_recording
 from flexdelegate.tools.tolerance import QUANTIZED, Judge, precision_of
 
@@ -172,7 +172,7 @@ def _gpu_checks(
     notes: list[str],
     progress: Progress,
 ) -> list[Check]:
-    from flexdelegate.tools.gpu import GpuModel
+    from flexdelegate.tools.gpu_runs import GpuModel
 
     if len({call.signature for call in calls}) > 1:
         raise UsageError("--gpu runs one signature, and the recording calls several")

@@ -1,4 +1,4 @@
-"""Opening, calling and timing a model. As a script it does so for `processes`, in a process of its own.
+"""Opening, calling and timing a model. As a script it does so for `hosts`, in a process of its own.
 
 It imports flexdelegate only to run a model on it, since the Python that has TensorFlow need not have this package,
 nor the same NumPy.

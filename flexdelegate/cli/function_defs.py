@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import click
 
 from flexdelegate.cli import options
+from flexdelegate.cli.printing import BAD, GOOD, line
 from flexdelegate.cli.reporting import report
-from flexdelegate.cli.tables import BAD, GOOD, line
 from flexdelegate.tools import Progress, plain
 
 if TYPE_CHECKING:

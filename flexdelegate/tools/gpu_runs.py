@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from flexdelegate.errors import Error
 from flexdelegate.lowering.pipeline import lower
+from flexdelegate.tools.hosts import run_apart
 from flexdelegate.tools.models import Arrays, Recorded, TfliteFile, positional_signature
-from flexdelegate.tools.processes import run_apart
 from subgraphs import Model
 
 _SIGNATURE = "main"
