@@ -64,8 +64,8 @@ class FilePolicy:
 
 
 def _plain(path: bytes) -> bytes:
-    """With one kind of separator. Windows has two, and both its globs and its savers mix them."""
-    return path.replace(os.fsencode(os.sep), b"/")
+    """In one spelling. Windows has two separators, which its globs and savers mix, and ignores case."""
+    return path.replace(b"\\", b"/").lower() if os.name == "nt" else path
 
 
 def _decoded(path: bytes) -> str:
