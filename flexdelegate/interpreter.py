@@ -311,11 +311,11 @@ class SignatureRunner:
         """Pay now for all that calls with inputs of these shapes would stall for. The model's state stays as it is."""
         interpreter = self._interpreter
         with interpreter._lock:
-            instance = interpreter._instance
-            values, shapes = self._checked(instance.entries[self._number], inputs)
+            entry = interpreter._instance.entries[self._number]
+            values, shapes = self._checked(entry, inputs)
             if not self._number:
                 interpreter._turns.overwritten()
-            instance.warm_up(self._number, values, shapes)
+            entry.warm_up(values, shapes)
 
     def _checked(self, entry: Entry, inputs: dict[str, Any]) -> tuple[list[Any], Shapes]:
         """A value and a shape for each input of the subgraph. One that the signature does not name stays as it is."""

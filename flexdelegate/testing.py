@@ -109,7 +109,7 @@ def assert_models_close(
     reference: Source | Model,
     inputs: Mapping[str, Any] | None = None,
     *,
-    threshold: float = 1e-3,
+    threshold: float | None = None,
     **options: Any,
 ) -> None:
     """What `flexdelegate verify --against` checks. `options` are those of `tools.inputs.InputOptions`."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from subgraphs.graph import Operator, Subgraph, Tensor
 
@@ -59,6 +59,12 @@ class Model:
         from subgraphs.writer import write_model
 
         return write_model(self)
+
+    def with_subgraphs(self, twins: dict[Subgraph, Subgraph]) -> Model:
+        """A copy in which each of these subgraphs gives way to its twin, which has the same inputs and outputs."""
+        graphs = [twins.get(graph, graph) for graph in self.subgraphs]
+        signatures = {key: replace(s, subgraph=twins.get(s.subgraph, s.subgraph)) for key, s in self.signatures.items()}
+        return replace(self, subgraphs=graphs, signatures=signatures)
 
     def entry_points(self) -> list[Subgraph]:
         """The subgraphs that a caller can invoke: the first, and those with a signature."""

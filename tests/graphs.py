@@ -83,8 +83,8 @@ def summing_model():
     return finished(graph, add, y=builtin(graph, "NEG", total))
 
 
-def counter():
-    """Adds x to a Flex variable that starts at zero, and gives the total."""
+def counter(shape=()):
+    """Adds x, or its sum, to a Flex variable that starts at zero, and gives the total."""
 
     def handle(graph):
         return flex(graph, "VarHandleOp", dtype="float32", shape=(), shared_name="total")
@@ -93,7 +93,8 @@ def counter():
     flex(init, "AssignVariableOp", handle(init), const(0, "float32"))
     graph.add_op("CALL_ONCE", [], [], initSubgraphIndex=init)
     variable = handle(graph)
-    flex(graph, "AssignAddVariableOp", variable, graph.add_input("x", "float32", ()))
+    x = graph.add_input("x", "float32", shape)
+    flex(graph, "AssignAddVariableOp", variable, builtin(graph, "SUM", x, const([0]), shape=()) if shape else x)
     return finished(graph, init, y=flex(graph, "ReadVariableOp", variable, dtype="float32"))
 
 

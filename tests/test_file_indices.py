@@ -7,7 +7,7 @@ import flexdelegate
 from flexdelegate import Interpreter
 from subgraphs import Model, Subgraph, Tensor
 from tests.graphs import builtin, const, counter, finished, flex
-from tests.oracle.engine import eager, engine_of
+from tests.oracle.engine import eager, special_forms
 from tests.oracle.models import delegated, stock
 
 f32 = np.float32
@@ -77,7 +77,7 @@ def test_an_input_that_is_set_once_lasts_through_every_form(runtime):
             interpreter.set_tensor(at["scale"], scale)
         feed(interpreter, at["x"], x)
         np.testing.assert_allclose(interpreter.get_tensor(at["y"]), embedded(x).cumprod(1) * scale, 1e-5)
-    assert any(engine_of(interpreter).specialized.values())
+    assert special_forms(interpreter)
 
 
 def test_the_tensors_listed_are_the_files(runtime):
@@ -97,7 +97,7 @@ def test_weights_and_inner_tensors_can_be_read_in_every_form(runtime):
         np.testing.assert_allclose(interpreter.tensor(at["product"])().copy(), x @ WEIGHTS.T, 1e-5)
         np.testing.assert_allclose(interpreter.get_tensor(at["y"]), embedded(x).cumprod(1) * 2, 1e-5)
         np.testing.assert_array_equal(interpreter.get_tensor(at["weights"]), WEIGHTS)
-    assert any(engine_of(interpreter).specialized.values())
+    assert special_forms(interpreter)
     assert not interpreter.tensor(at["weights"])().flags.writeable
 
 

@@ -6,62 +6,75 @@ import numpy as np
 import pytest
 
 from flexdelegate import Interpreter, bugs
-from flexdelegate.engine import engine, ledger
-from flexdelegate.engine.ledger import Ledger
+from flexdelegate.engine import entry, footprint, ledger
+from flexdelegate.engine.specials import Specials
 from flexdelegate.lowering import pipeline
 from tests.graphs import builtin, const, counter, running_sum
-from tests.oracle.engine import eager, engine_of
+from tests.oracle.engine import eager, engine_of, special_forms
 
 f32 = np.float32
 
 
-def stalls(shapes, calls, before=1.0, after=0.7, cost=30.0, size=1 << 20):
-    """The numbers of the calls that make a form, when shapes come in turn and take the given times."""
-    book, forms, found = Ledger(), {}, []
-    book.cost = cost
-    for call in range(calls):
-        key = call % shapes
-        if book.is_on_trial(key):
-            forms[key] = book.verdict(key) is not False
-        elif key not in forms and book.has_room(size) and book.has_earned(key):
-            forms[key] = True
-            book.start_trial(key, size)
-            book.note_stall(cost)
+@pytest.fixture
+def stalls(monkeypatch):
+    """The calls that make a form when lengths come in turn, on a clock that each call moves by a set time."""
+
+    def run(lengths, calls, after=0.7, compiles=False, size=1 << 20):
+        interpreter, now, found = Interpreter(model_content=running_sum()), [0.0], []
+        engine_of(interpreter).may_compile = compiles
+        main = interpreter._main
+        main.form.weight_bytes = size
+        main.specials._costs = dict.fromkeys(main.specials._costs, 30.0)
+
+        def clock():
+            now[0] += after if main.special else 1.0
+            return now[0]
+
+        make = Specials.make
+
+        def noted(specials, shapes, is_compiled):
             found.append(call)
-        if book.is_on_trial(key) or key not in forms:
-            book.record(key, after if key in forms else before)
-    return found, sum(forms.values())
+            make(specials, shapes, is_compiled)
+            specials._costs[is_compiled] = 30.0
+
+        with monkeypatch.context() as patch:
+            patch.setattr(entry, "perf_counter", clock)
+            patch.setattr(Specials, "make", noted)
+            patch.setattr(footprint, "weight_bytes", lambda model: size)
+            runner = interpreter.get_signature_runner()
+            for call in range(calls):
+                assert runner(x=np.ones((length := 20 + call % lengths, 3), f32))["y"][-1, 0] == length
+        return found, len(special_forms(interpreter))
+
+    return run
 
 
-def test_one_shape_gets_a_form_once_it_has_cost_as_much():
+def test_one_shape_gets_a_form_once_it_has_cost_as_much(stalls):
     assert stalls(1, 1000) == ([32], 1)
 
 
-@pytest.mark.parametrize("shapes", [2, 9, 12, 50, 300, 5000])
-def test_fewer_than_one_call_in_200_stalls_and_stalls_come_to_an_end(shapes):
-    found, _ = stalls(shapes, 60_000)
+@pytest.mark.parametrize("lengths", [2, 12, 30])
+def test_fewer_than_one_call_in_200_stalls_and_no_form_is_dropped_to_make_room(stalls, lengths):
+    found, kept = stalls(lengths, 4000, size=5 << 20)
     assert all(later - earlier >= 400 for earlier, later in pairwise(found))
-    assert len(found) <= min(shapes, ledger.MAX_BYTES >> 20)
+    assert len(found) == kept == min(lengths, ledger.MAX_BYTES // (5 << 20))
 
 
-def test_forms_that_gain_too_little_for_their_memory_are_dropped_and_seldom_tried_again():
-    found, kept = stalls(10, 10_000, after=0.995)
+@pytest.mark.parametrize("lengths", [1, 12, 1500])
+def test_one_compiled_form_serves_every_length(stalls, lengths):
+    assert stalls(lengths, 1500, compiles=True) == ([32], 1)
+
+
+def test_forms_that_gain_too_little_for_their_memory_are_dropped_and_seldom_tried_again(stalls):
+    found, kept = stalls(10, 3000, after=0.995)
     assert (len(found), kept) == (1, 0)
-    assert stalls(1, 1000, after=0.9, size=20 << 20)[1] == 0
-    assert stalls(1, 1000, after=0.9, size=5 << 20)[1] == 1
+    assert stalls(1, 100, after=0.9, size=20 << 20)[1] == 0
+    assert stalls(1, 100, after=0.9, size=5 << 20)[1] == 1
 
 
-def test_no_form_is_dropped_to_make_room(runtime, monkeypatch):
-    interpreter = eager(Interpreter(model_content=running_sum(), runtime=runtime))
-    engine_of(interpreter).ledger.free_bytes = 4 * engine_of(interpreter).general.weight_bytes
-    made = []
-    monkeypatch.setattr(
-        engine.Engine, "specialize", lambda self, key, old=engine.Engine.specialize: made.append(key) or old(self, key)
-    )
-    for length in [*range(20, 40)] * 10:
-        x = np.ones((length, 3), f32)
-        np.testing.assert_array_equal(interpreter.get_signature_runner()(x=x)["y"], x.cumsum(0))
-    assert 0 < len(made) == len(set(made)) < 20
+def test_generated_code_that_is_no_faster_gives_way_to_builtins(stalls):
+    found, kept = stalls(1, 1000, after=1.2, compiles=True)
+    assert (len(found), kept) == (2, 0)
 
 
 def test_specialize_false_makes_no_later_form(runtime):
@@ -69,16 +82,17 @@ def test_specialize_false_makes_no_later_form(runtime):
     run, x = interpreter.get_signature_runner(), np.ones((20, 3), f32)
     run.warm_up(x=x)
     assert all(run(x=x)["y"][-1, 0] == 20 for _ in range(10))
-    assert not engine_of(interpreter).specialized
+    assert not special_forms(interpreter)
 
 
-def test_after_warm_up_no_call_rewrites(runtime, monkeypatch):
-    interpreter = Interpreter(model_content=running_sum(), runtime=runtime)
+@pytest.mark.parametrize("compiles", [True, False])
+def test_after_warm_up_no_call_rewrites(runtime, monkeypatch, compiles):
+    interpreter = eager(Interpreter(model_content=running_sum(), runtime=runtime), compiles)
     run = interpreter.get_signature_runner()
     for length in 20, 30:
         run.warm_up(x=np.ones((length, 3), f32))
-    assert sum(map(bool, engine_of(eager(interpreter)).specialized.values())) == 2
-    monkeypatch.delattr(pipeline, "rewrite")
+    assert len(special_forms(interpreter)) == (1 if compiles else 2)
+    monkeypatch.delattr(Specials, "make")
     assert all(run(x=np.ones((length, 3), f32))["y"][-1, 0] == length for length in [20, 30] * 30)
 
 

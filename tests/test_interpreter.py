@@ -12,7 +12,7 @@ from flexdelegate.delegate.profiling import profile_ops
 from flexdelegate.runtime.stock import runtime_module
 from subgraphs import Subgraph
 from tests.graphs import ROOT, builtin, const, counter, finished, flex, one_op, running_sum
-from tests.oracle.engine import eager, engine_of
+from tests.oracle.engine import eager, special_forms
 from tests.oracle.models import stock
 
 f32 = np.float32
@@ -63,7 +63,7 @@ def test_a_loop_makes_no_python_call_at_any_length(runtime, length):
         with profile_ops() as delegated:
             np.testing.assert_array_equal(interpreter.get_signature_runner()(x=x)["y"], x.cumsum(0))
         assert not delegated
-    assert all(engine_of(interpreter).specialized.values()) and engine_of(interpreter).specialized
+    assert special_forms(interpreter)
 
 
 def test_lower_false_delegates_every_op(runtime):
@@ -83,7 +83,7 @@ def test_set_tensor_and_views_work_across_specialization(runtime):
         write()[:] = rows(20, seed)
         interpreter.invoke()
         np.testing.assert_array_equal(read(), rows(20, seed).cumsum(0))
-    assert engine_of(interpreter).specialized
+    assert special_forms(interpreter)
     assert interpreter.get_input_details()[0]["shape_signature"].tolist() == [-1, 3]
     assert interpreter.get_output_details()[0]["shape"].tolist() == [20, 3]
     np.testing.assert_array_equal(classic(interpreter, rows(5)), rows(5).cumsum(0))

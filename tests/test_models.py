@@ -6,7 +6,7 @@ import pytest
 
 import flexdelegate
 from tests import model_fixtures
-from tests.oracle.engine import engine_of, specialize
+from tests.oracle.engine import engine_of, special_forms, specialize
 from tests.oracle.models import INSTALLED_RUNTIMES, delegated, stock
 
 on_each_runtime = pytest.mark.parametrize("runtime", INSTALLED_RUNTIMES)
@@ -38,7 +38,7 @@ def test_delegate(model, runtime):
 def test_interpreter(model, runtime):
     interpreter = flexdelegate.Interpreter(model.path, runtime=runtime, specialize=False)
     model.check(interpreter)
-    assert engine_of(interpreter).general.is_rewritten and not engine_of(interpreter).specialized
+    assert engine_of(interpreter).general.is_rewritten and not special_forms(interpreter)
 
 
 @on_each_runtime

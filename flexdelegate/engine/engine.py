@@ -4,21 +4,29 @@ from __future__ import annotations
 
 import time
 import weakref
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
 from flexdelegate import bugs
-from flexdelegate.engine import footprint, ledger
+from flexdelegate.engine import ledger
 from flexdelegate.engine.forms import Form, Settings, Shapes, open_stock
+from flexdelegate.engine.specials import Specials
 from flexdelegate.errors import MissingKernelError
 from flexdelegate.kernels import registry
 from flexdelegate.models import flex_ops
 from flexdelegate.models.mapping import OpenModel
+from flexdelegate.models.variables import HANDLE_OPS
 from flexdelegate.runtime.stock import Stock
-from subgraphs import Model, Subgraph, Tensor
+from subgraphs import Model, Tensor
 
-Key = tuple[int, Shapes]
-"""An entry point's index, and the shapes of its inputs."""
+if TYPE_CHECKING:
+    from flexdelegate.engine.variables import Variables
+    from flexdelegate.native.boundary import Compiled
+
+_SMALL_BYTES = 2 << 20
 
 
 class Engine:
@@ -29,22 +37,37 @@ class Engine:
         self.model = source.model
         """The source's, with the inner tensors that the caller reads as further outputs."""
         self.is_lowered = settings.lower and flex_ops.has_flex(self.model)
-        self.is_single = not self.is_lowered or bool(self.changing_entries or settings.delegates)
-        """State lives in a stock interpreter, so a model that has any cannot move to another."""
+        self.has_state = self.is_lowered and bool(self.changing_entries)
+        self.is_single = not self.is_lowered or self.has_state or bool(settings.delegates)
+        """One form must then be right for all shapes, and no call can be repeated on another."""
+        self.variables: Variables | None = None
+        self.can_specialize = self.is_lowered and settings.specialize and not settings.delegates
+        has_variables = any(op.name in HANDLE_OPS for graph in self.model.subgraphs for op in graph.ops)
+        if self.can_specialize and (self.has_state or has_variables):
+            from flexdelegate.engine.variables import Variables, first_values
+
+            first = first_values(self.model)
+            self.variables = None if first is None else Variables(first)
+            self.can_specialize = first is not None or not self.has_state
         self.allocates_as_primary = False
+        self.entries: weakref.WeakSet[Any] = weakref.WeakSet()
         self._start()
 
     def _start(self) -> None:
-        self.specialized: dict[Key, Form | None] = {}
         self.ledger = ledger.Ledger()
+        self._specials: dict[int, Specials] = {}
         self._loose: Form | None = None
         self._plain: weakref.ref[Form] | None = None
         self._kept_plain: Form | None = None
+        self._replaced_bytes = 0
         start = time.perf_counter()
-        # A model that cannot move to another form must be ready for any size that its inputs are given.
-        rewritten = self._rewritten(trust_shapes=not self.is_single) if self.is_lowered else None
-        self.general = rewritten or self.plain()
-        self.ledger.cost = time.perf_counter() - start
+        model = self._rewrite(trust_shapes=not self.is_single) if self.is_lowered else None
+        if model and self.variables and self.variables.first:
+            from flexdelegate.engine.variables import add_accessors
+
+            add_accessors(model, self.variables.first)
+        self.general = (self.loaded(model) if model else None) or self.plain()
+        self.load_seconds = time.perf_counter() - start
 
     @cached_property
     def changing_entries(self) -> set[int]:
@@ -57,9 +80,25 @@ class Engine:
         return all(registry.has_kernel(node.op) for _, _, node in flex_ops.flex_nodes(self.model))
 
     @cached_property
+    def may_compile(self) -> bool:
+        return find_spec("llvmlite") is not None
+
+    @cached_property
     def catalogue(self) -> Stock:
         """The file as it is, never allocated: it describes the file's tensors and ops, and holds its constants."""
         return open_stock(self.source.model, self.source, self.settings)
+
+    def specials(self, number: int) -> Specials:
+        if number not in self._specials:
+            self._specials[number] = Specials(self, number)
+        return self._specials[number]
+
+    def is_declared(self, number: int, shapes: Shapes) -> bool:
+        return all(tensor.accepts(shape) for tensor, shape in zip(self.model.subgraphs[number].inputs, shapes))
+
+    def variable_bytes(self) -> int:
+        """What their arrays will take, if they are yet to be made."""
+        return self.variables.size if self.variables and not self.variables.arrays else 0
 
     def plain(self) -> Form:
         """Every op as the file has it. A large model keeps this form only while an entry point is on it."""
@@ -75,84 +114,83 @@ class Engine:
     def loose(self) -> Form:
         """For sizes other than those that the file declares, which a stock interpreter also accepts."""
         if self._loose is None:
-            self._loose = self._rewritten(trust_shapes=False) or self.plain()
+            model = self._rewrite(trust_shapes=False)
+            self._loose = (self.loaded(model) if model else None) or self.plain()
             if self._loose.weight_bytes > ledger.MAX_BYTES:
                 self.general = self._loose
         return self._loose
 
-    def form_for(self, key: Key) -> tuple[Form, int]:
-        """The form that serves these shapes, and the entry point's index in it."""
-        number, shapes = key
+    def form_for(self, number: int, shapes: Shapes) -> Form:
+        """Of those that are not special."""
         if self.is_single:
-            return self.general, number
-        if special := self.specialized.get(key):
-            return special, 0
+            return self.general
         if any(0 in shape for shape in shapes) and self.has_all_kernels:
-            return self.plain(), number  # Some builtins abort the process on an empty tensor.
-        graph = self.model.subgraphs[number]
-        if _is_declared(graph, shapes):
-            return self.general, number
-        if all(x.shape is None or len(x.shape) == len(shape) for x, shape in zip(graph.inputs, shapes)):
-            return self.loose(), number
-        return self.plain(), number
+            return self.plain()  # Some builtins abort the process on an empty tensor.
+        if self.is_declared(number, shapes):
+            return self.general
+        inputs = self.model.subgraphs[number].inputs
+        keeps_ranks = all(x.shape is None or len(x.shape) == len(shape) for x, shape in zip(inputs, shapes))
+        return self.loose() if keeps_ranks else self.plain()
 
-    def can_specialize(self, key: Key, form: Form) -> bool:
-        """Whether these shapes, which `form` serves now, could get a form of their own."""
-        if self.is_single or not self.settings.specialize or key in self.specialized or not form.is_rewritten:
-            return False
-        is_fixed = form is not self._loose and all(x.is_static for x in self.model.subgraphs[key[0]].inputs)
-        return not is_fixed and self.ledger.has_room(form.weight_bytes)
+    def special_model(
+        self, number: int, shapes: Sequence[Any], is_declared: bool, is_compiled: bool
+    ) -> tuple[Model, Compiled | None] | None:
+        if is_compiled:
+            from flexdelegate.engine.compiling import compiled_model
+            from flexdelegate.native.machine import obstacle
 
-    def specialize(self, key: Key) -> None:
-        start = time.perf_counter()
-        graph, shapes = self.model.subgraphs[key[0]], key[1]
-        self.specialized[key] = None
-        if model := self._rewrite(_is_declared(graph, shapes), graph, shapes):
-            size = footprint.weight_bytes(model) + footprint.activation_bytes(model)
-            if self.ledger.has_room(size) and (form := self._loaded(model)):
-                self.specialized[key] = form
-                self.ledger.start_trial(key, size)
-        self.ledger.note_stall(time.perf_counter() - start)
+            if obstacle():
+                self.may_compile = False
+                return None
+            return compiled_model(self.model, number, shapes, is_declared, self.settings, self.variables)
+        model = self._rewrite(is_declared, number, shapes)
+        return (model, None) if model else None
+
+    def make_way_for(self, activation_bytes: int, number: int) -> int:
+        """What a special form's activations add. The largest take the place of the general form's, which are let go."""
+        if activation_bytes <= max(self._replaced_bytes, _SMALL_BYTES):
+            return activation_bytes
+        forms = {self.general, self._loose or self.general}
+        users = [entry for entry in self.entries if entry.form in forms]
+        if any(form.stock.views for form in forms) or any(e.has_unread_outputs() and e.number != number for e in users):
+            return activation_bytes
+        if self.variables and self.variables.first:
+            if not self.variables.bring_to_arrays(self.general):
+                return activation_bytes
+            self.variables.is_in_general = False
+        for entry in users:
+            entry.step_aside()
+        for form in forms:
+            form.reload()
+        added, self._replaced_bytes = self._replaced_bytes, activation_bytes
+        return added
 
     def watch(self, number: int, tensors: list[Tensor]) -> None:
         """Start again, with forms in which these tensors of an entry point outlast the call."""
         old = self.model.subgraphs[number]
-        new = replace(old, outputs=[*old.outputs, *tensors])
-        signatures = {
-            name: replace(signature, subgraph=new) if signature.subgraph is old else signature
-            for name, signature in self.model.signatures.items()
-        }
-        graphs = [new if graph is old else graph for graph in self.model.subgraphs]
-        self.model = replace(self.model, subgraphs=graphs, signatures=signatures)
+        self.model = self.model.with_subgraphs({old: replace(old, outputs=[*old.outputs, *tensors])})
         self._start()
 
-    def _rewritten(self, trust_shapes: bool) -> Form | None:
-        model = self._rewrite(trust_shapes)
-        return self._loaded(model) if model else None
-
-    def _rewrite(self, trust_shapes: bool, entry: Subgraph | None = None, shapes: Shapes = ()) -> Model | None:
+    def _rewrite(self, trust_shapes: bool, number: int | None = None, shapes: Sequence[Any] = ()) -> Model | None:
         from flexdelegate.lowering.pipeline import rewrite
         from flexdelegate.lowering.target import Target
 
         target = Target(self.settings.runtime, trust_shapes=trust_shapes)
-        if entry:
-            model, _ = rewrite(self.model, target, dict(zip(entry.inputs, shapes)), [entry])
-        else:
+        if number is None:
             model, _ = rewrite(self.model, target)
+        else:
+            entry = self.model.subgraphs[number]
+            model, _ = rewrite(self.model, target, dict(zip(entry.inputs, shapes)), [entry])
         return None if model is self.model else model
 
-    def _loaded(self, model: Model) -> Form | None:
+    def loaded(self, model: Model, compiled: Compiled | None = None) -> Form | None:
         _require_kernels(model)
         try:
-            return Form(model, self.source, self.settings, is_rewritten=True)
+            return Form(model, self.source, self.settings, is_rewritten=True, compiled=compiled)
         except (ValueError, RuntimeError) as error:
             self.plain()  # If the fault is the model's, this reports it in the model's own terms.
             bugs.report("loading the rewritten model", error)
             return None
-
-
-def _is_declared(graph: Subgraph, shapes: Shapes) -> bool:
-    return all(tensor.accepts(shape) for tensor, shape in zip(graph.inputs, shapes))
 
 
 def _require_kernels(model: Model) -> None:

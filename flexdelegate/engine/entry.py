@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Sequence
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,13 +16,16 @@ from flexdelegate.errors import MissingKernelError, StateError
 from flexdelegate.runtime.values import for_runtime
 from subgraphs import Tensor
 
+if TYPE_CHECKING:
+    from flexdelegate.engine.variables import Variables
+
 _RUNTIME_ERRORS = (RuntimeError, ValueError)
 
 
 class Stage(enum.IntEnum):
     UNALLOCATED = 0
     POSTPONED = 1
-    """The caller allocated while a dynamic size was still a placeholder, on which the model fails."""
+    """The caller has allocated, but we have not, as when a dynamic size is a placeholder on which the model fails."""
     ALLOCATED = 2
     RAN = 3
     INPUTS_CHANGED = 4
@@ -41,6 +44,9 @@ class Entry:
         self.inputs = [tensor.index or 0 for tensor in self.graph.inputs]
         self.first_shapes: Shapes = tuple(tensor.initial_shape for tensor in self.graph.inputs)
         self.has_run = False
+        self._variables = engine.variables if engine.variables and engine.variables.first else None
+        self._changes_state = engine.has_state and number in engine.changing_entries
+        engine.entries.add(self)
         self.reset()
 
     def reset(self) -> None:
@@ -51,10 +57,16 @@ class Entry:
         self.form.resize(self.subgraph, self.inputs, self.shapes)
 
     def _choose(self, shapes: Shapes) -> None:
-        engine, key = self.engine, (self.number, shapes)
         self.shapes, self.stage = shapes, Stage.UNALLOCATED
-        self.form, self.subgraph = engine.form_for(key)
-        self._is_timed = engine.ledger.is_on_trial(key) or engine.can_specialize(key, self.form)
+        self.specials = specials = self.engine.specials(self.number)
+        self.special = special = specials.find(shapes)
+        if special and special.form:
+            self.form, self.subgraph = special.form, 0
+            self._next_kind, self._is_timed = None, special.trial is not None
+        else:
+            self.form, self.subgraph = self.engine.form_for(self.number, shapes), self.number
+            self._next_kind = specials.next_kind(shapes, self.form)
+            self._is_timed = self._next_kind is not None
         self._failure: Exception | None = None
         """Why the rewritten form gave way to the plain one, which has yet to run."""
 
@@ -137,15 +149,23 @@ class Entry:
         """Do now what later calls with these shapes would stall for. It runs nothing that changes state."""
         self._feed(values, shapes)
         self.note_new_inputs()
-        if self.number in self.engine.changing_entries:
-            return
-        self._invoke()
-        key = self.number, shapes
-        if self.engine.can_specialize(key, self.form):
-            self.engine.specialize(key)
-        self.engine.ledger.end_trial(key)
-        self._move()
-        self._invoke()
+        may_run = not self._changes_state
+        if may_run:
+            self._invoke()  # For its error, if the inputs are at fault.
+        while self._is_timed:
+            special = self.special
+            for _ in range(2 if may_run else 0):
+                self._run_timed()
+            if self._next_kind is not None:
+                self.specials.make(shapes, self._next_kind, may_generalize=False)
+            elif special and special.trial and not may_run:
+                break  # Its trial goes on in the calls to come.
+            elif special and special.trial and not self.specials.judge(special):
+                continue
+            self._move()
+        self.specials.settled.add(shapes)
+        if may_run:
+            self._invoke()
 
     # Running, and moving between forms.
 
@@ -170,6 +190,8 @@ class Entry:
                 if self._is_timed:
                     self._invoke_timed()
                 else:
+                    if self._variables:
+                        self._fetch_variables(self._variables)
                     self.form.stock.invoke(self.subgraph)
                 self.stage = _RAN
                 return
@@ -179,20 +201,44 @@ class Entry:
         self._invoke_after_failure()
 
     def _invoke_timed(self) -> None:
-        engine, key = self.engine, (self.number, self.shapes)
+        special, kind = self.special, self._next_kind
         if self.form.stock.views:
             pass  # A move would leave them showing the old form.
-        elif engine.ledger.is_on_trial(key):
-            if (stays := engine.ledger.verdict(key)) is not None:
-                if not stays:
-                    engine.specialized[key] = None
-                self._move()
-        elif engine.ledger.has_earned(key):
-            engine.specialize(key)
+        elif kind is not None and self.specials.has_earned(self.shapes, kind):
+            self.specials.make(self.shapes, kind)
             self._move()
+        elif special and (not special.trial or self.specials.judge(special)):
+            self._move()
+        self._run_timed()
+
+    def _run_timed(self) -> None:
+        if self._variables:
+            self._fetch_variables(self._variables)
         start = perf_counter()
         self.form.stock.invoke(self.subgraph)
-        engine.ledger.record(key, perf_counter() - start)
+        seconds = perf_counter() - start
+        self.engine.ledger.calls_to_wait -= 1
+        if book := self.special.trial if self.special else self.specials.book:
+            book.add(self.shapes, seconds)
+
+    def _fetch_variables(self, variables: Variables) -> None:
+        if self.form.compiled and not (variables.is_in_arrays or variables.bring_to_arrays(self.engine.general)):
+            self.engine.can_specialize = False
+            self._move()
+        if self.form.compiled:
+            variables.is_in_general &= not self._changes_state
+        elif self.engine.has_state:
+            variables.bring_to_general(self.form)
+            variables.is_in_arrays &= not self._changes_state
+
+    def has_unread_outputs(self) -> bool:
+        """A signature runner takes its outputs at once."""
+        return self.stage >= _RAN and self._is_primary()
+
+    def step_aside(self) -> None:
+        """Its form is about to lose its memory."""
+        self._hold(self.inputs)
+        self.stage = min(self.stage, Stage.POSTPONED)
 
     def _move(self) -> None:
         """To the form that should serve the present shapes, with the present inputs."""

@@ -6,16 +6,19 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from flexdelegate.engine import footprint
 from flexdelegate.models.flex_ops import has_flex
 from flexdelegate.models.mapping import OpenModel
 from flexdelegate.runtime.loading import load
 from flexdelegate.runtime.stock import Stock
-from subgraphs import Model
+from subgraphs import Model, Tensor
 from subgraphs.writer import number_tensors
 
 if TYPE_CHECKING:
     from flexdelegate.delegate.binding import Binding
+    from flexdelegate.native.boundary import Compiled
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -36,20 +39,34 @@ class Settings:
 
 
 class Form:
-    def __init__(self, model: Model, source: OpenModel, settings: Settings, is_rewritten: bool) -> None:
+    def __init__(
+        self, model: Model, source: OpenModel, settings: Settings, is_rewritten: bool, compiled: Compiled | None = None
+    ) -> None:
         """`model` is the source's, or was made from it."""
-        self.model, self.is_rewritten = model, is_rewritten
+        self.model, self.is_rewritten, self.compiled = model, is_rewritten, compiled
+        self._source, self._settings = source, settings
+        self._kept: dict[int, set[int]] = {}
+        self._numbers: dict[int, dict[Tensor, int]] = {}
+        self.reload()
+
+    def reload(self) -> None:
+        """A runtime never gives back the memory of its largest call, so that takes a new interpreter."""
+        model, settings = self.model, self._settings
         self.binding: Binding | None = None
         self._shapes: dict[int, Shapes] = {}
         self._allocated: set[int] = set()
-        self._kept: dict[int, set[int]] = {}
-        self.stock = stock = open_stock(model, source, settings)
+        self.stock = stock = open_stock(model, self._source, settings)
         if any(not x.shape for graph in model.entry_points() for x in graph.inputs):
             stock.find_contexts()  # They may have to be made scalars again.
+        if self.compiled:
+            from flexdelegate.runtime.probe import contexts_of
+
+            stock.needs.append(self.compiled)
+            contexts_of(stock, self.compiled.attach)
         if has_flex(model):
             from flexdelegate.delegate.embedding import serve
 
-            self.binding = serve(stock, model, settings.threads, settings.allow_files, relays_strings=is_rewritten)
+            self.binding = serve(stock, model, settings.threads, settings.allow_files, self.is_rewritten)
         stock.add_delegates(settings.delegates)
 
     @cached_property
@@ -82,6 +99,18 @@ class Form:
         if subgraph not in self._allocated:
             self.stock.allocate(None if as_primary else subgraph)
             self._allocated.add(subgraph)
+
+    def run_subgraph(self, position: int, values: list[np.ndarray]) -> list[np.ndarray]:
+        """One that is no entry point, and whose shapes are fixed."""
+        graph, number = self.model.subgraphs[position], position % len(self.model.subgraphs)
+        if number not in self._numbers:
+            self._numbers[number] = number_tensors(graph)
+        indices = self._numbers[number]
+        self.allocate(number, [], (), as_primary=False)
+        for x, value in zip(graph.inputs, values):
+            self.stock.set(indices[x], value, number)
+        self.stock.invoke(number)
+        return [self.stock.get(indices[x], number) for x in graph.outputs]
 
     def own_error(self) -> BaseException | None:
         """What a kernel raised, if that is why the runtime just failed."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from flexdelegate.engine.engine import Engine
 from flexdelegate.engine.entry import Entry, Stage
-from flexdelegate.engine.forms import Settings, Shapes
+from flexdelegate.engine.forms import Settings
 from flexdelegate.errors import Error, ModelError, StateError, UsageError
 from flexdelegate.models.mapping import OpenModel
 from flexdelegate.runtime.stock import Stock
@@ -32,9 +32,6 @@ class Instance:
 
     def state_has_changed(self) -> bool:
         return any(entry.has_run and number in self.engine.changing_entries for number, entry in self.entries.items())
-
-    def warm_up(self, number: int, values: list[Any], shapes: Shapes) -> None:
-        self.entries[number].warm_up(values, shapes)
 
     def _tensors(self, subgraph: int) -> dict[int, Tensor]:
         graphs = self.source.model.subgraphs

@@ -29,8 +29,8 @@ def loosest(model: Model, attempt: Callable[[list[Axis] | None], tuple[Model, Ke
     `attempt` rewrites relying on the given axes; or with None, on every size that the file stores.
     """
     axes = fixed_axes(model)
-    if not axes:
-        return *attempt(None), []
+    if not axes or any(0 in (x.shape or ()) for x, _ in axes):  # Rules must know of an empty input, to spare builtins.
+        return *attempt(None), axes
     result, kept = attempt([])
     relied_on: list[Axis] = []
     if kept and len((strict := attempt(None))[1]) < len(kept):

@@ -58,15 +58,15 @@ def hoist_sequences(
 
 def _row_read(b: Builder, op: Operator) -> tuple[int, Tensor] | None:
     """The axis and the index, if the op takes one whole entry along one axis, as `x[:, i]` does."""
-    if op.name == "GATHER" and not op.options["batchDims"]:
-        return op.options["axis"], op.inputs[1]
-    if op.name != "STRIDED_SLICE" or op.options["ellipsisMask"] or op.options["newAxisMask"] or op.options["offset"]:
+    if op.name == "GATHER" and not op.options.get("batchDims", 0):
+        return op.options.get("axis", 0), op.inputs[1]
+    if op.name != "STRIDED_SLICE" or op.options.get("ellipsisMask", 0) or op.options.get("newAxisMask", 0) or op.options.get("offset", 0):
         return None
-    begin, strides, shrunk = b.producer(op.inputs[1], "PACK"), b.value(op.inputs[3]), op.options["shrinkAxisMask"]
+    begin, strides, shrunk = b.producer(op.inputs[1], "PACK"), b.value(op.inputs[3]), op.options.get("shrinkAxisMask", 0)
     if not begin or strides is None or (strides != 1).any() or shrunk.bit_count() != 1:
         return None
     others = ((1 << len(strides)) - 1) ^ shrunk
-    if op.options["beginMask"] != others or op.options["endMask"] != others:
+    if op.options.get("beginMask", 0) != others or op.options.get("endMask", 0) != others:
         return None
     return shrunk.bit_length() - 1, begin.inputs[shrunk.bit_length() - 1]
 
@@ -133,7 +133,7 @@ def _batched(b: Builder, op: Operator, inputs: list[Tensor | None], found: dict[
     if any(stacked[1:]):
         raise Declined("only the first operand may vary")
     shape = b.shape(x)
-    if op.name == "FULLY_CONNECTED" and (op.options["keepNumDims"] or len(shape) == 3):
+    if op.name == "FULLY_CONNECTED" and (op.options.get("keepNumDims", 0) or len(shape) == 3):
         if shape[-1] != b.shape(op.inputs[1])[1]:
             raise Declined("it reshapes its input")
         return _copied(b, op, inputs, keepNumDims=True)
@@ -142,11 +142,11 @@ def _batched(b: Builder, op: Operator, inputs: list[Tensor | None], found: dict[
     if op.name in shapes.REDUCTIONS and (axes := b.known(op.inputs[1], "the axes")).size and len(shape) > 1:
         if not all(is_known(dim) and dim for dim in shape[1:]) or abs(axes + 0.5).max() > len(shape) - 1:
             raise Declined("it may reduce over nothing, or over an axis that is not there")
-        return b.reduce(op.name, x, (axes.ravel() % (len(shape) - 1) + 1).tolist(), op.options["keepDims"])
-    if op.name == "BATCH_MATMUL" and inputs[1] and b.rank(inputs[1]) == 2 and not op.options["adjX"]:
+        return b.reduce(op.name, x, (axes.ravel() % (len(shape) - 1) + 1).tolist(), op.options.get("keepDims", 0))
+    if op.name == "BATCH_MATMUL" and inputs[1] and b.rank(inputs[1]) == 2 and not op.options.get("adjX", 0):
         # XNNPACK fails on an empty BATCH_MATMUL, which a loop of no trips would give it.
         matrix = b.known(inputs[1], "the matrix")
-        return b.op("FULLY_CONNECTED", x, matrix if op.options["adjY"] else matrix.T, None, keepNumDims=True)
+        return b.op("FULLY_CONNECTED", x, matrix if op.options.get("adjY", 0) else matrix.T, None, keepNumDims=True)
     raise Declined("it is not known to work row by row")
 
 

@@ -197,7 +197,7 @@ class Emitter:
             return False
         # Integers stay: sizes computed in the body are constants to the runtime, and sizes passed in are not.
         present = [x for x in op.inputs if x is not None]
-        return present[0].dtype == "float32" and not any(self.facts.home.get(x) is self for x in present)
+        return bool(present) and present[0].dtype == "float32" and not any(self.facts.home.get(x) is self for x in present)
 
     def _copied(self, stored: Tensor, inferred: Dims | None, op: Operator) -> Tensor:
         tensor = self.tensor(stored.dtype, self._filled(inferred, stored, op), stored.quantization)
@@ -213,6 +213,8 @@ class Emitter:
         """The inferred shape, with what the file says where inference has nothing."""
         if stored in self.facts.home:  # Not a file's tensor, but one that we made to say the shape.
             return [None if type(dim) is Symbol and dim.tensor is stored else dim for dim in stored.shape or ()]
+        if op.name == "READ_VARIABLE" and stored.shape is None and self.target.generator:
+            return self.target.generator.shape_of_variable(op.inputs[0])
         if op.name == "READ_VARIABLE" and stored.shape is not None:  # The runtime relies on this shape too.
             return [dim if is_known(dim) else None for dim in stored.shape]
         if stored.shape is None or (inferred is not None and len(inferred) != len(stored.shape)):

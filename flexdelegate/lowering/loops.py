@@ -30,6 +30,8 @@ class LoopOptimizer(Tracer):
         return results
 
     def loop(self, b: Builder, op: Operator, inputs: list[Any], scope: Scope) -> list[Any]:
+        if b.target.generator and (results := b.target.generator.rebuild_loop(self, b, op, inputs, scope)) is not None:
+            return results
         mark = len(b.graph.ops)
         try:
             return self._faster_loop(b, op, inputs, scope)

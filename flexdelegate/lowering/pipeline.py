@@ -106,6 +106,7 @@ def rewrite_for_file(model: Model, shapes: InputShapes) -> tuple[Model, Kept]:
         sizes = {**sizes_of(relied_on), **shapes}
         for old, new in zip(model.entry_points(), result.entry_points()):
             check_sizes(new, {x: sizes[was] for was, x in zip(old.inputs, new.inputs) if sizes.get(was)})
+            separate_overwritten_views(new)
         naming.name_tensors(result)
     return result, kept
 
@@ -172,6 +173,8 @@ def _rewritten(
         facts.is_draft = False
         optimizer = LoopOptimizer(facts, drafter.reasons)
         roots = {old: optimizer.root(draft) for old, draft in roots.items()}
+    if target.generator:
+        target.generator.generate(list(roots.values()))
     for old, new in roots.items():
         finish.prune(new)
         if target.in_process and old in entries and any(op.is_flex for op in new.ops):

@@ -42,7 +42,7 @@ def _gains(op: Operator, readers: dict[Tensor, list[Operator]]) -> bool:
     shape = image.shape or ()
     is_image = len(shape) > 2 and shape[-1] in range(1, _FEW_CHANNELS + 1) and not image.is_static
     if op.name in ("PACK", "UNPACK"):
-        return is_image and op.options["axis"] in (-1, len(shape) - 1)
+        return is_image and op.options.get("axis", 0) in (-1, len(shape) - 1)
     return is_image and follows
 
 

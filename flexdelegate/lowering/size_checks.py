@@ -10,6 +10,7 @@ from flexdelegate.lowering import builtin_limits
 from subgraphs import Operator, Subgraph, Tensor, schema
 
 _NAME = "size_check"
+_GPU_RANK = 4
 
 
 def is_size_check(op: Operator) -> bool:
@@ -21,13 +22,8 @@ def check_sizes(graph: Subgraph, sizes: dict[Tensor, Sequence[int | None]]) -> N
     """`sizes` has, for some inputs, the size that each axis must have, or None."""
     checks, read = Subgraph(), graph.readers()
     for x, wanted in sizes.items():
-        is_whole = None not in wanted and 0 not in wanted
-        if (
-            is_whole
-            and x in read
-            and x not in graph.outputs
-            and builtin_limits.supports("MAXIMUM", x.dtype, len(wanted))
-        ):
+        is_whole = None not in wanted and 0 not in wanted and len(wanted) <= _GPU_RANK
+        if is_whole and x in read and x not in graph.outputs and builtin_limits.supports("MAXIMUM", x.dtype):
             graph.replace_uses({x: _passed_through(checks, x, wanted)})
         else:
             _compare_shape(checks, x, wanted)

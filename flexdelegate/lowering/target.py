@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 
 class Declined(Exception):
@@ -21,6 +22,9 @@ class Target:
     """The sizes that the file stores for other tensors are real ones."""
     variables: bool = False
     """Flex variables may become builtin ones. The two kinds share no state, so the result counts only if Flex-free."""
+
+    generator: Any = None
+    """Makes machine code of what it can."""
 
     @property
     def in_process(self) -> bool:

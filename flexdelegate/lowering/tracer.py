@@ -89,6 +89,8 @@ class Tracer:
                         self.facts.shared.add(new)
 
     def step(self, b: Builder, op: Operator, inputs: list[Any], scope: Scope) -> list[Any]:
+        if op.name in ("WHILE", "IF") and len(op.callees()) != 2:
+            raise Declined(f"a {op.name} lacks its subgraphs")
         if op.name == "WHILE":
             return self.loop(b, op, inputs, scope)
         if op.name == "IF":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
+from collections.abc import Callable
 
 from flexdelegate.runtime import abi
 from flexdelegate.runtime.context import Context
@@ -12,6 +13,7 @@ from flexdelegate.runtime.wrapper import Wrapper
 
 class _Question(threading.local):
     wrapper: Wrapper | None = None
+    visit: Callable[[Context], None] | None = None
     answer: list[Context] | BaseException
 
 
@@ -25,7 +27,11 @@ def _answer(address: int, delegate: int) -> int:
         _question.wrapper = None
         try:
             Context(address).check_layout(wrapper.tensor_count())
-            _question.answer = list(Context(address).subgraph_contexts())
+            _question.answer = contexts = []
+            for context in Context(address).subgraph_contexts():
+                contexts.append(context)
+                if _question.visit:
+                    _question.visit(context)
         except BaseException as error:
             _question.answer = error
     return abi.OK
@@ -35,10 +41,11 @@ _PROBE = abi.TfLiteDelegate(Prepare=ctypes.cast(_answer, ctypes.c_void_p), flags
 abi.keep_for_ever((_answer, _PROBE))
 
 
-def contexts_of(wrapper: Wrapper) -> list[Context]:
-    """In the order of the subgraphs."""
-    _question.wrapper = wrapper
+def contexts_of(wrapper: Wrapper, visit: Callable[[Context], None] | None = None) -> list[Context]:
+    """In the order of the subgraphs. `visit` gets each while its nodes can be looked at."""
+    _question.wrapper, _question.visit = wrapper, visit
     wrapper.apply_delegate(ctypes.addressof(_PROBE))
+    _question.visit = None
     answer = vars(_question).pop("answer")
     if isinstance(answer, BaseException):
         raise answer

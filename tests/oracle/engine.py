@@ -9,24 +9,35 @@ def engine_of(interpreter):
     return interpreter._instance.engine
 
 
-def eager(interpreter):
-    """The interpreter, set to specialize a shape on its third call and to keep the form, whatever the clock says."""
-    ledger = engine_of(interpreter).ledger
-    ledger.cost, ledger.note_stall = 0, lambda seconds: None
-    ledger.verdict = lambda key: ledger.end_trial(key) or True
+def special_forms(interpreter, number=0):
+    specials = engine_of(interpreter).specials(number)
+    return [special.form for special in [*specials.compiled, *specials.fixed.values()] if special.form]
+
+
+def eager(interpreter, compiles=False):
+    """The interpreter, set to make a form after two calls with a shape and to keep it, whatever the clock says."""
+    engine = engine_of(interpreter)
+    engine.may_compile = compiles
+    engine.ledger.has_earned = lambda seconds, cost: seconds > 0
+    engine.ledger.gain = lambda trial, before: 1.0
+    for entry in engine.entries:
+        if entry._next_kind is not None:
+            entry._next_kind = entry.specials.next_kind(entry.shapes, entry.form)
+            entry._is_timed = entry._next_kind is not None
     return interpreter
 
 
-def specialize(interpreter, number=0):
+def specialize(interpreter, number=0, compiles=False):
     """Give an entry point's present shapes a form of their own, whatever the clock says. Gives it, or None."""
     entry, engine = interpreter._instance.entries[number], engine_of(interpreter)
-    key = number, entry.shapes
-    if engine.can_specialize(key, entry.form):
-        engine.specialize(key)
-        assert engine.specialized[key], "no form was made"
-    engine.ledger.end_trial(key)
+    engine.may_compile = compiles
+    if not entry.special and entry.specials.next_kind(entry.shapes, entry.form) is compiles:
+        entry.specials.make(entry.shapes, compiles, may_generalize=False)
+        assert compiles or entry.specials.find(entry.shapes), "no form was made"
+    if special := entry.specials.find(entry.shapes):
+        special.trial = None
     entry._move()
-    return engine.specialized.get(key)
+    return special and special.form
 
 
 def check_interpreter(case, want, style):

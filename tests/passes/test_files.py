@@ -26,7 +26,6 @@ def test_a_file_with_fixed_shapes_fails_at_any_other(net):
         run(flexdelegate.lower(content, shapes={"x0": [2, 3]}).content, {"x0": x})
 
 
-@pytest.mark.xfail(reason="the size check adds a view after overwritten views have been separated")
 def test_a_checked_input_outlives_arithmetic_on_its_view(net):
     x = net.input(6, dtype="int32")
     raised = net.op("NEG", net.op("ADD", net.op("RESHAPE", x, [2, 3]), 100))

@@ -1,0 +1,57 @@
+"""The values that generated code has the addresses of: weights, and variables."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from flexdelegate.models.variables import Name, name_of
+from flexdelegate.native.numbers import TYPES
+from subgraphs import Tensor
+
+
+def stored_constant(tensor: Tensor) -> Tensor | None:
+    """The constant that a tensor is, or that a DEQUANTIZE makes it from, if we can decode that."""
+    if tensor.producer and tensor.producer.name == "DEQUANTIZE" and not tensor.is_variable:
+        source = tensor.producer.inputs[0]
+        is_narrow = source.dtype == "float16" or has_plain_scales(source)
+        return source if source.data is not None and not source.sparsity and is_narrow else None
+    is_plain = tensor.dtype in TYPES and not tensor.is_quantized
+    if tensor.data is None or tensor.sparsity or tensor.is_variable:
+        return None
+    return tensor if is_plain or has_plain_scales(tensor) else None
+
+
+def has_plain_scales(tensor: Tensor) -> bool:
+    return tensor.dtype in ("int8", "uint8") and tensor.is_quantized and tensor.quantization.details is None
+
+
+def variable_name(handle: Tensor) -> Name | None:
+    op = handle.producer
+    return name_of(op) if op and op.name == "VAR_HANDLE" else None
+
+
+class Constants:
+    """Of all the functions of one form."""
+
+    def __init__(self, variables: dict[Name, np.ndarray]) -> None:
+        self.variables = variables
+        self.packed: dict[object, np.ndarray] = {}
+        self._decoded: dict[Tensor, np.ndarray] = {}
+
+    def array(self, tensor: Tensor) -> np.ndarray | None:
+        """Narrow weights come as float32."""
+        stored = stored_constant(tensor)
+        if stored is not None and stored not in self._decoded:
+            self._decoded[stored] = _decoded(stored)
+        return None if stored is None else self._decoded[stored]
+
+
+def _decoded(tensor: Tensor) -> np.ndarray:
+    values = tensor.array()
+    if not tensor.is_quantized:
+        return values.astype(np.float32) if tensor.dtype == "float16" else values
+    found = tensor.quantization
+    shape = [-1 if axis == found.quantizedDimension else 1 for axis in range(values.ndim)]
+    scales = np.float32(found.scale).reshape(shape)
+    zeros = 0 if found.zeroPoint is None else np.float32(found.zeroPoint).reshape(shape)
+    return np.asarray((values.astype(np.float32) - zeros) * scales)
