@@ -5,6 +5,8 @@ import pytest
 
 import flexdelegate
 from flexdelegate.flex_model import add_flex_op
+from flexdelegate.lowering.pipeline import rewrite
+from flexdelegate.lowering.target import Target
 from subgraphs import Model, Signature, Subgraph, Tensor
 from tests.graphs import builtin, const, finished, flex
 from tests.oracle.models import INSTALLED_RUNTIMES, stock
@@ -123,8 +125,10 @@ def test_roll_concat_and_band_of_high_rank(rng):
 
 
 def test_static_roll_is_slices_and_a_concatenation():
-    content = lowered(np.zeros((1, 6, 4), np.float32), 1, lambda add, x: add("Roll", x, ints(-2), ints(1))[0])
-    assert builtins_of(content) == ["SLICE", "SLICE", "CONCATENATION"]
+    graph = Subgraph("main")
+    y = flex(graph, "Roll", graph.add_input("x", "float32", (None, 6, 4)), ints(-2), ints(1))
+    model, _ = rewrite(Model.read(finished(graph, y=y)), Target())
+    assert builtins_of(model.to_bytes()) == ["SLICE", "SLICE", "CONCATENATION"]
 
 
 def test_moved_floats_keep_every_bit():

@@ -95,6 +95,18 @@ class Pipeline:
         self.rank -= 1
         return self.then(self.op("FlatMapDataset", self.dataset, [], f=f), lambda items, _: itertools.chain(*items()))
 
+    def concatenate(self):
+        dataset = self.op("ConcatenateDataset", self.dataset, self.dataset)
+        return self.then(dataset, lambda items, _: itertools.chain(items(), items()))
+
+    def tuned(self):
+        """Through the ops that leave the elements as they are."""
+        names = Tensor.constant(np.array([], object))
+        dataset = self.op("OptimizeDatasetV2", self.op("ModelDataset", self.dataset), names, names, names)
+        [wrapped] = add_flex_op(self.main, "WrapDatasetVariant", self.op("FinalizeDataset", dataset))
+        [self.dataset] = add_flex_op(self.main, "UnwrapDatasetVariant", wrapped)
+        return self
+
     def reduced(self):
         def step(graph, state, x):
             mixed = builtin(graph, "ADD", builtin(graph, "MUL", state, np.float32(3)), total(graph, x, self.rank))

@@ -120,7 +120,7 @@ def magnitudes(low, high, signed=True):
 FUNCTIONS = {
     "Erf": (scipy.special.erf, magnitudes(1e-20, 1e30)),
     "Erfc": (scipy.special.erfc, magnitudes(1e-20, 5)),
-    "Softplus": (lambda x: np.logaddexp(x, 0), magnitudes(1e-5, 80)),
+    "Softplus": (lambda x: np.logaddexp(x, 0), np.append(magnitudes(1e-5, 80), magnitudes(1e3, 1e38))),
     "Log1p": (np.log1p, np.concatenate([magnitudes(1e-20, 0.999), magnitudes(1, 1e38, False)])),
     "Expm1": (np.expm1, magnitudes(1e-20, 88)),
     "Sinh": (np.sinh, magnitudes(1e-20, 89.4)),

@@ -135,7 +135,8 @@ def test_narrow_filters_stay_narrow(op, size, dtype):
         stored.quantization.scale, stored.quantization.zeroPoint = np.float32([0.01]), np.int64([3])
     weights = net.builtin("DEQUANTIZE", stored, shape=size)
     result = net.lowered(net.flex(op, net.input(images(rank, False)), weights, **window(rank, False, "SAME", 1)))
-    assert len(result.content) < len(stored.data) + 2500
+    constants = {x for x in Model.read(result.content).subgraphs[0].tensors() if x.data is not None}
+    assert sum(len(x.data) for x in constants) < len(stored.data) + 500
     assert "TRANSPOSE" not in result.after
 
 
@@ -181,9 +182,10 @@ def test_argmax_pooling_and_its_gradient(dynamic):
 def test_patches(stride, dynamic):
     net = Net(dynamic)
     attrs = {"ksizes": [1, 3, 3, 1], "strides": [1, stride, stride, 1], "rates": [1] * 4, "padding": "VALID"}
-    result = net.lowered(net.flex("ExtractImagePatches", net.input(noise(2, 6, 9, 3)), **attrs))
+    y = net.flex("ExtractImagePatches", net.input(noise(2, 6, 9, 3)), **attrs)
+    net.lowered(y)
     if (stride, dynamic) == (3, "static"):
-        assert result.after == {"RESHAPE": 2, "TRANSPOSE": 1}
+        assert op_counts(rewrite(Model.read(net.content(y)), Target())[0]) == {"RESHAPE": 2, "TRANSPOSE": 1}
 
 
 @SIZES

@@ -31,10 +31,19 @@ _ON_INTS: dict[str, Callable[[int, int], int]] = {
 class Builder(Emitter):
     # What a rule must know before it goes on. Each declines if it cannot be known.
 
-    def shape(self, x: Tensor) -> Dims:
+    def shape(self, x: Tensor, rank: int | None = None, *, min_rank: int = 0) -> Dims:
         if x.shape is None:
             raise Declined("the rank of an input is unknown; --shape would fix it")
+        if rank not in (None, len(x.shape)) or len(x.shape) < min_rank:
+            wanted = f"at least {min_rank}" if rank is None else rank
+            raise Declined(f"an input has rank {len(x.shape)}, where it needs {wanted}")
         return x.shape
+
+    def require_rank(self, rank: int, *inputs: Tensor | None) -> None:
+        """Unlike `shape`, it passes an input whose rank is unknown."""
+        for x in inputs:
+            if x is not None and x.shape is not None:
+                self.shape(x, rank)
 
     def rank(self, x: Tensor) -> int:
         return len(self.shape(x))
@@ -73,6 +82,8 @@ class Builder(Emitter):
             shape = self.op("SHAPE", size.tensor, outType=schema.TYPE_NUMBERS["int32"])
             return self.op("STRIDED_SLICE", shape, [size.axis], [size.axis + 1], [1], shrinkAxisMask=1)
         if type(size) is Tensor:
+            if any(is_known(dim) and dim != 1 for dim in size.shape or ()):
+                raise Declined("an input that must be one number is not")
             value = self.value(size)
             return self.cast(self.reshape(size, []), "int32") if value is None else int(value.item())
         return int(size)
@@ -145,11 +156,13 @@ class Builder(Emitter):
         """GATHER raises for an index that is negative or past the end."""
         if isinstance(indices, np.ndarray):
             indices = indices.astype(np.int32)
+        if x.shape == ():
+            raise Declined("it takes rows from a scalar")
         return self.op("GATHER", x, indices, axis=axis % self.rank(x) if axis else 0)
 
     def narrow(self, x: Tensor, axis: int, start: Size, count: Size) -> Tensor:
         """`count` entries along one axis, from `start`."""
-        shape = self.shape(x)
+        shape = self.shape(x, min_rank=1)
         axis %= len(shape)
         if start == 0 and count == shape[axis]:
             return x

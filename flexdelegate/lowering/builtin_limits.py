@@ -5,10 +5,12 @@ Past a top rank some builtins abort the process rather than raise, so an op that
 
 from __future__ import annotations
 
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from flexdelegate.lowering.shapes import BROADCASTING
 from flexdelegate.lowering.target import Declined
+from flexdelegate.ops.dims import is_known
 from subgraphs import Tensor
 
 
@@ -134,6 +136,9 @@ def check(name: str, inputs: list[Any], outputs: list[Tensor]) -> None:
         _check_faults(name, x, inputs, outputs[0])
     elif not all(other.shape == x.shape is not None for other in inputs):
         _check_ranks(name, [*inputs, *outputs], top_rank)
+        columns = zip_longest(*(reversed(other.shape or ()) for other in inputs), fillvalue=1)
+        if any(len({*filter(is_known, column)} - {1}) > 1 for column in columns):
+            raise Declined("the shapes of its inputs do not broadcast")
 
 
 def _check_ranks(name: str, tensors: list[Tensor], top_rank: int) -> None:

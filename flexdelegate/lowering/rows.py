@@ -76,7 +76,9 @@ def expand_set_row(b: Builder, op: Operator) -> Tensor | None:
     rows, index, row = op.inputs
     if b.facts.is_draft:
         return None
-    return write_rows(b, rows, checked_index(b, index, b.shape(rows)[0]), b.expand(row, 0))
+    index, update = checked_index(b, index, b.shape(rows)[0]), b.expand(row, 0)
+    # Where the only row is replaced, nothing else would read the index, and its check would be dropped.
+    return b.gather(update, b.expand(index, 0)) if update.shape == rows.shape else write_rows(b, rows, index, update)
 
 
 @simplifies("GROW")

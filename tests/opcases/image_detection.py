@@ -39,6 +39,23 @@ def suppresses(draw, case):
     case.run(case.op, *inputs, **attrs)
 
 
+@sampler("NonMaxSuppressionV3", "NonMaxSuppressionV5", recorded=8)
+def suppresses_equal_and_infinite_scores(draw, case):
+    n = draw.int(2, 60)
+    scores = draw.rng.choice(np.float32([0.25, 0.5, 0.5, 0.75, np.inf, -np.inf, np.nan]), n)
+    sigma = [np.float32(draw.choice([0, 0.5, 0.5]))] if case.op.endswith("5") else []
+    case.run(case.op, boxes(draw, [n]), scores, np.int32(20), np.float32(0.3), np.float32(0.1), *sigma)
+
+
+@sampler("CombinedNonMaxSuppression", recorded=4)
+def suppresses_an_infinite_score(draw, case):
+    n, classes = draw.int(2, 30), draw.int(1, 3)
+    scores = (draw.rng.permutation(n * classes) / (n * classes)).astype(np.float32)
+    scores[draw.rng.choice(len(scores), 2, replace=False)] = np.inf, -np.inf
+    inputs = boxes(draw, (1, n, 1)), scores.reshape(1, n, classes), np.int32(5), np.int32(8)
+    case.run(case.op, *inputs, np.float32(0.3), np.float32(-np.inf))
+
+
 @sampler("NonMaxSuppressionWithOverlaps")
 def suppresses_by_overlaps(draw, case):
     n = draw.int(0, 20)

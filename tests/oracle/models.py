@@ -3,17 +3,18 @@
 import importlib.util
 import pkgutil
 import zlib
+from contextlib import suppress
 
 import numpy as np
 
 import flexdelegate
 from flexdelegate.flex_model import add_flex_op
+from flexdelegate.kernels.values import zeros
 from flexdelegate.protos.dtypes import DType
 from flexdelegate.runtime.stock import RUNTIMES, runtime_module
 from flexdelegate.runtime.values import for_runtime
 from flexdelegate.runtime.wrapper import Wrapper, native_of
 from subgraphs import Model, Signature, Subgraph, Tensor
-from subgraphs.graph import numpy_dtype
 from tests.oracle import finite_only
 from tests.oracle.check import compare
 
@@ -24,9 +25,14 @@ _LISTS = [
     importlib.import_module(f"{finite_only.__name__}.{module.name}")
     for module in pkgutil.iter_modules(finite_only.__path__)
 ]
-FINITE_ONLY, NONEMPTY_ONLY = (
-    {op for module in _LISTS for op in getattr(module, name, ())} for name in ("FINITE_ONLY", "NONEMPTY_ONLY")
+FINITE_ONLY, SPREADS_NAN, NONEMPTY_ONLY = (
+    {op for module in _LISTS for op in getattr(module, name, ())}
+    for name in ("FINITE_ONLY", "SPREADS_NAN", "NONEMPTY_ONLY")
 )
+# A tensor array's flow means nothing, and as an output it would keep the array from being lowered.
+_FLOWS = {"TensorArrayV3": 1, "TensorArrayWriteV3": 0, "TensorArrayScatterV3": 0, "TensorArraySplitV3": 0}
+# These turn infinity into the largest float, unless XNNPACK runs them; that of tflite-runtime leaves many out.
+_CLAMPING = {"ADD", "SUB", "MUL", "DIV", "FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D"}
 
 
 def arrays_of(case):
@@ -37,7 +43,7 @@ def arrays_of(case):
 def _looped(body):
     """The subgraphs of a model that runs this graph as the body of a loop with one trip."""
     main, cond = Subgraph("main"), Subgraph("cond")
-    blanks = [Tensor.constant(np.zeros(0, numpy_dtype(y.dtype))) for y in body.outputs]
+    blanks = [Tensor.constant(zeros((2,), DType.of(y.dtype))) for y in body.outputs]
     start = [*(main.add_input(x.name, x.dtype, x.shape) for x in body.inputs), *blanks, Tensor.constant(np.array(True))]
     body.name, body.outputs = "body", [*body.inputs, *body.outputs]
     for y in body.outputs[len(body.inputs) :]:
@@ -60,7 +66,7 @@ class CaseModel:
         for step, outputs in enumerate(self.steps):
             for index, tensor in enumerate(outputs):
                 # The Python wrappers cannot hand these over.
-                if tensor.dtype not in ("variant", "resource"):
+                if tensor.dtype not in ("variant", "resource") and _FLOWS.get(case.steps[step][0]) != index:
                     tensor.name = f"y{step}_{index}"
                     self.graph.outputs.append(tensor)
         graphs = _looped(self.graph) if in_loop else [self.graph]
@@ -131,24 +137,89 @@ def delegated(content, runtime, **options):
     return interpreter
 
 
-def check_lowered(case, want, style):
+def _uses(case, ops):
+    return any(op in ops for op, _, _ in case.steps)
+
+
+def _holds(case, test):
+    return any(test(array).any() for array in arrays_of(case) if array.dtype.kind in "fc")
+
+
+def excuse(case):
+    """Why a lowered form of the case need not agree with TensorFlow, or None."""
+    if _uses(case, FINITE_ONLY) and (_holds(case, np.isnan) or _holds(case, np.isinf)):
+        return "the builtin is known to differ on NaN or infinity"
+    if _uses(case, NONEMPTY_ONLY) and not all(array.size for array in arrays_of(case)):
+        return "the builtin is known to fail when a dynamic size is zero"
+    return None
+
+
+def _with_nan_as_wanted(results, want):
+    """In a result that has a NaN, only the elements count at which neither it nor the wanted one has one."""
+
+    def moved(got, wanted):
+        if got is None or got.shape != wanted.shape or got.dtype.kind != "f" or not np.isnan(got).any():
+            return got
+        return np.where(np.isnan(got) | np.isnan(wanted), wanted, got)
+
+    return [[*map(moved, *pair)] for pair in zip(results, want)]
+
+
+def departure(case, results, want):
+    """Like `compare`, for results that builtins gave."""
+    is_loose = _uses(case, SPREADS_NAN) and _holds(case, np.isnan)
+    return compare(case, _with_nan_as_wanted(results, want) if is_loose else results, want)
+
+
+def check_lowered(case, want, style, lowered=None):
     """("right" | "declined" | "wrong" | "skipped", why) for the lowered file on each runtime, XNNPACK on and off."""
-    is_finite = all(np.isfinite(array).all() for array in arrays_of(case) if array.dtype.kind in "fc")
-    if not is_finite and any(op in FINITE_ONLY for op, _, _ in case.steps):
-        return "skipped", "the builtin is known to differ on NaN or infinity"
-    is_empty = not all(array.size for array in arrays_of(case))
-    if is_empty and "dynamic" in style and any(op in NONEMPTY_ONLY for op, _, _ in case.steps):
-        return "skipped", "the builtin is known to fail when a dynamic size is zero"
+    if why := excuse(case):
+        return "skipped", why
     model = CaseModel(case, style)
-    lowered = flexdelegate.lower(model.content)
+    lowered = lowered or flexdelegate.lower(model.content)
     if lowered.remaining:
         return "declined", f"{lowered.remaining[0].op}: {lowered.remaining[0].reason}"
+    is_clamped = _holds(case, np.isinf) and not _CLAMPING.isdisjoint(lowered.after)
     for runtime in model.runtimes():
         for xnnpack in (True, False):
+            if is_clamped and (runtime, xnnpack) != ("ai-edge-litert", True):
+                continue
             try:
-                why = compare(case, model.results(stock(lowered.content, runtime, xnnpack)), want)
+                why = departure(case, model.results(stock(lowered.content, runtime, xnnpack)), want)
             except (RuntimeError, ValueError) as error:
                 why = str(error)
             if why:
                 return "wrong", f"{runtime}, XNNPACK {'on' if xnnpack else 'off'}: {why}"
+    return "right", ""
+
+
+def check_in_loop(case, want, style):
+    """("right" | "wrong" | "skipped", why) for the Interpreter, which inside a loop takes every rule that it can."""
+    if why := excuse(case) or (_holds(case, np.isinf) and "builtins may clamp infinity"):
+        return "skipped", why
+    model = CaseModel(case, style, in_loop=True)
+    for runtime in model.runtimes():
+        interpreter = flexdelegate.Interpreter(model_content=model.content, runtime=runtime)
+        if why := departure(case, model.results(interpreter), want):
+            return "wrong", f"{runtime}: {why}"
+    return "right", ""
+
+
+def check_refused(case, style):
+    """("right" | "accepted", why) for an invalid case, which the Interpreter should refuse, even inside a loop.
+
+    Neither `lower` nor its file may end the process or meet a bug.
+    """
+    model = CaseModel(case, style)
+    if not (lowered := flexdelegate.lower(model.content)).remaining and not excuse(case):
+        for runtime in model.runtimes():
+            with suppress(RuntimeError, ValueError):
+                model.results(stock(lowered.content, runtime))
+    for place, form in ("outside", model), ("inside", CaseModel(case, style, in_loop=True)):
+        for runtime in form.runtimes():
+            with suppress(RuntimeError, ValueError):
+                form.results(flexdelegate.Interpreter(model_content=form.content, runtime=runtime))
+                # TensorFlow would give the zeros that an unset element has in a buffer, if it knew their shape.
+                if "an element is unset" not in case.error:
+                    return "accepted", f"{runtime} gives a result {place} a loop, in place of: {case.error}"
     return "right", ""

@@ -13,6 +13,9 @@ from tensorflow.python.framework import op_def_registry
 
 
 def run_op(op, inputs, attrs):
+    if op in ("FusedPadConv2D", "FusedResizeAndPadConv2D") and inputs[0].ndim == 4 and len(inputs[0]) > 1:
+        # In a batch, TensorFlow gives every image the result of the first.
+        return [tf.concat([run_op(op, [image[None], *inputs[1:]], attrs)[0] for image in inputs[0]], 0)]
     definition = op_def_registry.get(op)
     function = getattr(tf.raw_ops, op)
     arguments = dict(attrs)

@@ -1,4 +1,4 @@
-"""Non-maximum suppression."""
+"""Non-maximum suppression. Of equal scores the lower class comes first, and then the lower index."""
 
 from __future__ import annotations
 
@@ -63,13 +63,14 @@ def _box_clashes(boxes: Array, threshold: float, classes: int = 1) -> Clashes:
     return clashes
 
 
-def _split_best(scores: Array, candidates: Array, count: int) -> tuple[Array, Array]:
-    """About `count` of the best candidates, by falling score and then rising number, and the others unsorted."""
+def _split_best(scores: Array, candidates: Array, count: int, classes: int) -> tuple[Array, Array]:
+    """About `count` of the best candidates, by falling score, rising class and rising number; and the rest unsorted."""
     values, others = scores.take(candidates), candidates[:0]
     if len(values) > 2 * count:
         best = values >= np.partition(values, -count)[-count]
         values, candidates, others = values.compress(best), candidates.compress(best), candidates.compress(~best)
-    return candidates.take((-values).argsort(kind="stable")), others
+    order = (-values).argsort(kind="stable") if classes == 1 else np.lexsort((candidates % classes, -values))
+    return candidates.take(order), others
 
 
 def _select(
@@ -86,7 +87,7 @@ def _select(
     while len(chosen) < limit and len(queue) + len(unsorted):
         if not len(queue):
             wanted *= 3
-            queue, unsorted = _split_best(scores, unsorted, wanted)
+            queue, unsorted = _split_best(scores, unsorted, wanted, classes)
         block, queue = queue[:_BLOCK], queue[_BLOCK:]
         before, filled = len(chosen), room.count(0)
         rivals = np.concatenate([chosen, block]) if chosen else block
@@ -127,6 +128,8 @@ def _select_softly(boxes: Array, scores: Array, threshold: float, limit: int, si
         current[best], deferred[best] = -np.inf, True
         np.multiply(owed, weights, out=owed, where=deferred)
         np.multiply(current, weights, out=current, where=~deferred)
+        if score == np.inf:  # Another infinite score becomes NaN if its weight is zero, and then drops out.
+            np.fmax(current, -np.inf, out=current)
     return chosen, np.array(final, scores.dtype)
 
 

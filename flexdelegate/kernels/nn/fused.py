@@ -16,12 +16,12 @@ from flexdelegate.kernels.values import Array, require_rank
 def pad_and_convolve(
     x: Array, paddings: Array, weights: Array, *, mode: str, strides: list[int], padding: str
 ) -> Array:
-    """As in TensorFlow 2.19.1, every image of a batch gets the result of the first, against the op's definition."""
+    """Each image gets its own result. Against the op's definition, TensorFlow 2.19.1 gives them all the first's."""
     require_rank(x, 4, "input")
-    first = mirror_pad(x[:1], paddings, mode=mode)
-    if len(first) > 1:
+    padded = mirror_pad(x, paddings, mode=mode)
+    if len(padded) != len(x):
         raise InvalidArgumentError(f"paddings {paddings.tolist()} must leave the batch as it is")
-    return convolve(first, weights, rank=4, strides=strides, padding=padding, place=centred).repeat(len(x), axis=0)
+    return convolve(padded, weights, rank=4, strides=strides, padding=padding, place=centred)
 
 
 @kernel("FusedResizeAndPadConv2D", shape=given("size", "paddings"), uses_blas=True)

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import ranks
-from flexdelegate.lowering.rules.array_operands import margins_of, sizes_of
+from flexdelegate.lowering.rules.array_operands import margins_of, vector_of
+from flexdelegate.lowering.rules.guards import at_least
 from flexdelegate.lowering.target import Declined
 from flexdelegate.ops.dims import is_known
 from subgraphs import Tensor
@@ -24,7 +25,7 @@ def _shuffled(b: Builder, x: Tensor, tiles: Sequence[Size], order: Sequence[int]
 
 
 def _blocks(b: Builder, x: Tensor, block_shape: Tensor) -> list[Size]:
-    blocks = sizes_of(b, block_shape, "the block shape")
+    blocks = vector_of(b, block_shape, "the block shape")
     if b.rank(x) <= len(blocks) or 0 in blocks:
         raise Declined("the block shape does not suit the input")
     return blocks
@@ -56,9 +57,9 @@ def batch_to_space_nd(b: Builder, x: Tensor, block_shape: Tensor, crops: Tensor)
     space = [ranks.count(b, pair) for pair in zip(sizes, blocks)]
     windows = {}
     for axis, (before, after) in margins_of(b, crops, count, 1).items():
-        windows[axis] = (before, -1 if before == after == 0 else b.calc("SUB", space[axis - 1], before, after))
-        if (before or after) and is_known(windows[axis][1]) and windows[axis][1] < 0:
-            raise Declined("it crops more than there is")
+        if before or after:
+            left = b.calc("SUB", space[axis - 1], before, after)
+            windows[axis] = (before, at_least(b, left, 0, "it crops more than there is"))
     tiles = [*blocks, batch, *sizes[:count], ranks.count(b, rest)]
     order = [count, *[axis for dim in range(count) for axis in (count + 1 + dim, dim)], 2 * count + 1]
     return ranks.narrow(b, _shuffled(b, x, tiles, order, [batch, *space, *rest]), windows)

@@ -12,8 +12,9 @@ from flexdelegate.kernels.array import diagonals as kernels
 from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import ranks
-from flexdelegate.lowering.rules.array_operands import entries, known_ints, require_equal
+from flexdelegate.lowering.rules.array_operands import entries, known_int, known_ints
 from flexdelegate.lowering.rules.array_shapes import scalar
+from flexdelegate.lowering.rules.guards import checked, fitted, require_equal
 from flexdelegate.lowering.target import Declined
 from flexdelegate.ops.dims import is_known
 from subgraphs import Tensor
@@ -22,9 +23,7 @@ _MAX_TABLE = 1 << 14
 
 
 def _matrices(b: Builder, x: Tensor) -> tuple[Sequence[Size], Size, Size]:
-    if b.rank(x) < 2:
-        raise Declined("its input is not a matrix")
-    *batch, rows, cols = b.shape(x)
+    *batch, rows, cols = b.shape(x, min_rank=2)
     return batch, rows, cols
 
 
@@ -36,13 +35,14 @@ def matrix_band_part(b: Builder, x: Tensor, num_lower: Tensor, num_upper: Tensor
     row, col = b.expand(b.arange(rows), 1), b.expand(b.arange(cols), 0)
     kept = None
     for operand, size, near, far in ((num_lower, rows, col, row), (num_upper, cols, row, col)):
+        b.require_rank(0, operand)
         [width] = entries(b, operand, "the band's width", 1)
         if not is_known(width):
             width = b.op("SELECT_V2", b.op("LESS", b.size(width), 0), b.size(size), b.size(width))
         elif width < 0:
             continue
-        elif is_known(size) and width > size:
-            raise Declined("the band is wider than the matrix")
+        if width != 0:
+            near = checked(b, near, b.op("GREATER", width, b.size(size)), "the band is wider than the matrix")
         inside = b.op("LESS_EQUAL", far, b.op("ADD", near, width))
         kept = inside if kept is None else b.op("LOGICAL_AND", kept, inside)
     if kept is None or 0 in b.shape(x):
@@ -79,6 +79,8 @@ def _looked_up(b: Builder, x: Tensor, axes: int, table: Any, padding: Tensor | N
 
 
 def _diagonals(b: Builder, k: Tensor | None) -> Any:
+    if k is not None and k.shape not in ((), (1,), (2,)) and b.value(k) is not None:
+        raise Declined("k is not one number or two")
     return np.array([0] if k is None else known_ints(b, k, "k"))
 
 
@@ -93,8 +95,9 @@ def matrix_diag(
     *,
     align: str = "LEFT_LEFT",
 ) -> Tensor:
-    band, length = _diagonals(b, k), b.shape(diagonal)[-1]
-    sizes = [np.array(-1) if size is None else b.known(size, "the size of the result") for size in (num_rows, num_cols)]
+    band, length = _diagonals(b, k), b.shape(diagonal, min_rank=1)[-1]
+    b.require_rank(0, num_rows, num_cols, padding_value)
+    sizes = [np.array(known_int(b, size, "the size of the result") if size else -1) for size in (num_rows, num_cols)]
     padding = b.value(padding_value or scalar(b, 0, diagonal.dtype))
     is_plain = not band.any() and all(size.item() in (-1, length) for size in sizes)
     if is_plain and padding is not None and not any(padding.tobytes()):
@@ -112,6 +115,7 @@ def matrix_diag_part(
     b: Builder, x: Tensor, k: Tensor | None = None, padding_value: Tensor | None = None, *, align: str = "LEFT_LEFT"
 ) -> Tensor:
     (batch, rows, cols), band = _matrices(b, x), _diagonals(b, k)
+    b.require_rank(0, padding_value)
     if band.any():
         b.prefer_kernel()
         return _looked_up(
@@ -127,12 +131,12 @@ def matrix_set_diag(
     b: Builder, x: Tensor, diagonal: Tensor, k: Tensor | None = None, *, align: str = "LEFT_LEFT"
 ) -> Tensor:
     (batch, rows, cols), band = _matrices(b, x), _diagonals(b, k)
-    if not (band.any() or (x.is_static and diagonal.is_static)):
-        b.prefer_kernel()  # The builtin does not check the diagonal's shape.
     if not band.any():
-        require_equal(b.shape(diagonal), [*batch, b.calc("MINIMUM", rows, cols)], "the diagonal")
+        side = rows if rows == cols else b.calc("MINIMUM", rows, cols)
+        diagonal = fitted(b, diagonal, b.shape(diagonal), [*batch, side], "the diagonal")
         return ranks.carried(b, "MATRIX_SET_DIAG", lambda *values: b.op("MATRIX_SET_DIAG", *values), x, diagonal)
     b.prefer_kernel()
+    require_equal(b.shape(diagonal, min_rank=len(batch) + 1)[: len(batch)], batch, "the diagonal")
     old, packed = _numbered(b, (rows, cols)), b.shape(diagonal)[len(batch) :]
     table = kernels.matrix_set_diag(old, _numbered(b, packed, old.size), band, align=align)
     both = ranks.concat(b, [_flattened(b, x, 2), _flattened(b, diagonal, len(packed))], len(batch))
@@ -149,5 +153,5 @@ def diag(b: Builder, diagonal: Tensor) -> Tensor:
 @rule("DiagPart")
 def diag_part(b: Builder, x: Tensor) -> Tensor:
     half = b.shape(x)[: max(b.rank(x) // 2, 1)]
-    require_equal(b.shape(x), half * 2 or [1], "the input")
+    x = fitted(b, x, b.shape(x), half * 2 or [1], "the input")
     return b.reshape(matrix_diag_part(b, ranks.merged(b, x, len(half))), half)

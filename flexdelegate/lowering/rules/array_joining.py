@@ -8,8 +8,9 @@ from typing import Any
 from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import ranks
-from flexdelegate.lowering.rules.array_operands import entries, known_axis, known_ints, ranked, require_equal, sizes_of
+from flexdelegate.lowering.rules.array_operands import entries, known_axis, known_int, known_ints, ranked, vector_of
 from flexdelegate.lowering.rules.array_shapes import ensure_shape
+from flexdelegate.lowering.rules.guards import fitted, in_range, permutation, require_equal
 from flexdelegate.lowering.target import Declined
 from flexdelegate.ops.dims import is_known
 from subgraphs import Tensor
@@ -25,7 +26,7 @@ def _joined(b: Builder, values: Sequence[Tensor], axis: int) -> Tensor:
 @rule("ConcatV2")
 def concat_v2(b: Builder, values: list[Tensor], axis: Tensor) -> Tensor:
     if any(x.shape is None for x in values):
-        return b.concat(values, b.known(axis, "the axis").item())
+        return b.concat(values, known_int(b, axis, "the axis"))
     return _joined(b, values, known_axis(b, axis, b.rank(values[0])))
 
 
@@ -36,16 +37,19 @@ def concat(b: Builder, axis: Tensor, values: list[Tensor]) -> Tensor:
 
 @rule("ParallelConcat")
 def parallel_concat(b: Builder, values: list[Tensor], *, shape: tuple[int, ...] | None) -> Tensor:
-    require_equal([b.shape(x)[0] for x in values], [1] * len(values), "an input")
+    require_equal([b.shape(x, min_rank=1)[0] for x in values], [1] * len(values), "an input")
     return ensure_shape(b, _joined(b, values, 0), shape=shape)
 
 
 @rule("ConcatOffset")
 def concat_offset(b: Builder, axis: Tensor, shapes: list[Tensor]) -> list[Tensor]:
+    b.require_rank(1, *shapes)
     sizes = [entries(b, shape, "a shape") for shape in shapes]
     dim, start, offsets = known_axis(b, axis, len(sizes[0])), 0, []
+    others = [None if i == dim else size for i, size in enumerate(sizes[0])]
     for shape in sizes:
-        offsets.append(b.cast(b.vector([start if i == dim else 0 for i in range(len(shape))]), shapes[0].dtype))
+        offset = fitted(b, b.vector([start if i == dim else 0 for i in range(len(others))]), shape, others, "a shape")
+        offsets.append(b.cast(offset, shapes[0].dtype))
         start = b.calc("ADD", start, shape[dim])
     return offsets
 
@@ -53,12 +57,15 @@ def concat_offset(b: Builder, axis: Tensor, shapes: list[Tensor]) -> list[Tensor
 @rule("Pack")
 def pack(b: Builder, values: list[Tensor], *, axis: int) -> Tensor:
     dim = ranks.axis_of(axis, b.rank(values[0]) + 1)
+    b.require_rank(b.rank(values[0]), *values)
     return _joined(b, [b.expand(x, dim) for x in values], dim)
 
 
 def _pieces(b: Builder, x: Tensor, axis: int, sizes: Sequence[Size]) -> list[Tensor]:
     total = b.shape(x)[axis]
     if not all(map(is_known, [total, *sizes])):
+        if len(sizes) == 1 and is_known(sizes[0]):  # XNNPACK would copy the input whole.
+            return [x if sizes == [-1] else fitted(b, x, [total], sizes, "the axis")]
         # Unlike slices, this raises if the sizes do not add up.
         sizes_operand, count = b.vector(sizes), len(sizes)
         return [
@@ -78,17 +85,21 @@ def _pieces(b: Builder, x: Tensor, axis: int, sizes: Sequence[Size]) -> list[Ten
 @rule("Unpack")
 def unpack(b: Builder, x: Tensor, *, num: int, axis: int) -> list[Tensor]:
     dim = ranks.axis_of(axis, b.rank(x))
-    return [b.squeeze(piece, dim) for piece in _pieces(b, x, dim, [1] * num)]
+    x = fitted(b, x, [b.shape(x)[dim]], [num], "the axis")
+    return [b.squeeze(ranks.narrow(b, x, {dim: (i, 1)}), dim) for i in range(num)]
 
 
 @rule("Split")
 def split(b: Builder, axis: Tensor, x: Tensor, *, num_split: int) -> list[Tensor]:
     dim = known_axis(b, axis, b.rank(x))
+    if num_split < 1:
+        raise Declined("it makes no pieces")
     return _pieces(b, x, dim, [b.calc("FLOOR_DIV", b.shape(x)[dim], num_split)] * num_split)
 
 
 @rule("SplitV")
 def split_v(b: Builder, x: Tensor, size_splits: Tensor, axis: Tensor, *, num_split: int) -> list[Tensor]:
+    b.require_rank(1, size_splits)
     dim, sizes = known_axis(b, axis, b.rank(x)), entries(b, size_splits, "the list of sizes", num_split)
     if sizes.count(-1) == 1 and all(map(is_known, [*sizes, b.shape(x)[dim]])):
         sizes[sizes.index(-1)] = b.shape(x)[dim] - sum(sizes) - 1
@@ -100,13 +111,15 @@ def transpose(b: Builder, x: Tensor, perm: Tensor, *, op: str) -> Tensor:
     if op == "ConjugateTranspose" and x.dtype.startswith("complex"):
         raise Declined("no builtin conjugates")
     x = ranked(b, x, perm)
+    b.require_rank(1, perm)
     if b.value(perm) is None and b.rank(x) > 1:
-        b.prefer_kernel()  # The builtin does not check for a repeated axis.
+        b.prefer_kernel()  # The result's shape would be dynamic.
         order = b.vector(b.reshape(perm, [b.rank(x)]))
+        order = b.op("SELECT_V2", b.op("LESS", order, 0), b.op("ADD", order, b.rank(x)), order)
+        order = permutation(b, order, b.rank(x))
         return ranks.carried(b, "TRANSPOSE", lambda x: ranked(b, b.op("TRANSPOSE", x, order), order), x)
     if b.rank(x) < 2:
-        require_equal(b.shape(perm), [b.rank(x)], "the permutation")
-        return x
+        return fitted(b, x, b.shape(perm), [b.rank(x)], "the permutation")
     return ranks.transpose(b, x, [ranks.axis_of(axis, b.rank(x)) for axis in known_ints(b, perm, "the permutation")])
 
 
@@ -119,6 +132,7 @@ def reverse(b: Builder, x: Tensor, dims: Tensor) -> Tensor:
 
 @rule("ReverseV2")
 def reverse_v2(b: Builder, x: Tensor, axis: Tensor) -> Tensor:
+    b.require_rank(1, axis)
     axes = [ranks.axis_of(dim, b.rank(x)) for dim in known_ints(b, axis, "the list of axes")]
     if len(set(axes)) < len(axes):
         raise Declined("it names an axis twice")
@@ -133,9 +147,12 @@ def reverse_v2(b: Builder, x: Tensor, axis: Tensor) -> Tensor:
 def reverse_sequence(b: Builder, x: Tensor, seq_lengths: Tensor, *, seq_dim: int, batch_dim: int) -> Tensor:
     if seq_dim == batch_dim or not (0 <= seq_dim < b.rank(x) and 0 <= batch_dim < b.rank(x)):
         raise Declined("its axes are invalid")
-    b.prefer_kernel()  # The builtin does not check for a negative length.
+    require_equal(b.shape(seq_lengths), [b.shape(x)[batch_dim]], "the lengths' shape")
     if 0 in b.shape(x):
         return x
+    if not x.is_static:
+        b.prefer_kernel()  # On tflite-runtime the builtin aborts if a size turns out to be zero.
+    seq_lengths = in_range(b, seq_lengths, b.calc("ADD", b.shape(x)[seq_dim], 1))
     options: dict[str, Any] = {"seqDim": seq_dim, "batchDim": batch_dim}
     return ranks.carried(b, "REVERSE_SEQUENCE", lambda x: b.op("REVERSE_SEQUENCE", x, seq_lengths, **options), x)
 
@@ -162,15 +179,15 @@ def roll(b: Builder, x: Tensor, shift: Tensor, axis: Tensor) -> Tensor:
 @rule("Tile")
 def tile(b: Builder, x: Tensor, multiples: Tensor) -> Tensor:
     x = ranked(b, x, multiples)
-    counts = sizes_of(b, multiples, "the list of multiples", b.rank(x))
-    if any(type(count) is Tensor for count in counts):
-        b.prefer_kernel()  # The builtin does not check for a negative count.
+    counts = vector_of(b, multiples, "the list of multiples", b.rank(x))
     return ranks.carried(b, "TILE", lambda x: b.op("TILE", x, b.vector(counts)), x) if b.rank(x) else x
 
 
 @rule("TileGrad")
 def tile_grad(b: Builder, x: Tensor, multiples: Tensor) -> Tensor:
-    for axis, count in enumerate(sizes_of(b, multiples, "the list of multiples", b.rank(x))):
+    for axis, count in enumerate(vector_of(b, multiples, "the list of multiples", b.rank(x))):
+        if count == 0:
+            raise Declined("a multiple is zero")
         if count != 1:
             shape = list(b.shape(x))
             shape[axis] = b.calc("FLOOR_DIV", shape[axis], count)

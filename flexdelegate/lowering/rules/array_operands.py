@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.rules import ranks
+from flexdelegate.lowering.rules.guards import at_least, require_equal
 from flexdelegate.lowering.target import Declined
 from flexdelegate.ops.dims import is_known
 from subgraphs import Tensor
@@ -35,17 +35,28 @@ def entries(b: Builder, x: Tensor, what: str, length: int | None = None) -> list
 
 
 def sizes_of(b: Builder, x: Tensor, what: str, length: int | None = None) -> list[Size]:
-    """Like `entries`, for elements that may not be negative."""
+    """Like `entries`, for elements that may not be negative. Builtins would not notice one that is."""
     found = entries(b, x, what, length)
-    if any(is_known(size) and not 0 <= size < _FAR for size in found):
-        raise Declined(f"{what} is negative or too large")
-    return found
+    if _FAR in found:
+        raise Declined(f"{what} is too large")
+    return [at_least(b, size, 0, f"{what} is negative") for size in found]
+
+
+def vector_of(b: Builder, x: Tensor, what: str, length: int | None = None) -> list[Size]:
+    """Like `sizes_of`, for an operand that must be a vector."""
+    b.require_rank(1, x)
+    return sizes_of(b, x, what, length)
+
+
+def scalar_of(b: Builder, x: Tensor, what: str) -> Size:
+    """Like `sizes_of`, for an operand that must be a scalar."""
+    b.require_rank(0, x)
+    return sizes_of(b, x, what, 1)[0]
 
 
 def margins_of(b: Builder, x: Tensor, count: int, first_axis: int = 0) -> dict[int, tuple[Size, Size]]:
     """A [count, 2] table of paddings or crops, by axis."""
-    if b.rank(x) != 2:
-        raise Declined("the margins are not a matrix")
+    require_equal(b.shape(x), [count, 2], "the table of margins")
     flat = sizes_of(b, x, "the table of margins", 2 * count)
     return dict(enumerate(zip(flat[::2], flat[1::2]), first_axis))
 
@@ -54,7 +65,7 @@ def ranked(b: Builder, x: Tensor, operand: Tensor) -> Tensor:
     """`x` with a known rank, which is the length of an operand that has an entry for each axis."""
     if x.shape is not None:
         return x
-    rank = b.static(b.shape(operand)[0], "the rank of the input")
+    rank = b.static(b.shape(operand, min_rank=1)[0], "the rank of the input")
     return b.op("RESHAPE", x, b.reshape(b.shape_vector(x), [rank]))
 
 
@@ -62,11 +73,11 @@ def known_ints(b: Builder, x: Tensor, what: str) -> list[int]:
     return b.known(x, what).ravel().tolist()
 
 
+def known_int(b: Builder, x: Tensor, what: str) -> int:
+    if b.known(x, what).shape not in ((), (1,)):
+        raise Declined(f"{what} is not one number")
+    return known_ints(b, x, what)[0]
+
+
 def known_axis(b: Builder, axis: Tensor, rank: int) -> int:
-    return ranks.axis_of(b.known(axis, "the axis").item(), rank)
-
-
-def require_equal(sizes: Sequence[Size], others: Sequence[Size], what: str) -> None:
-    """Decline shapes that are known to differ, so that the kernel reports them."""
-    if len(sizes) != len(others) or any(is_known(m) and is_known(n) and m != n for m, n in zip(sizes, others)):
-        raise Declined(f"{what} does not fit: {list(sizes)} against {list(others)}")
+    return ranks.axis_of(known_int(b, axis, "the axis"), rank)

@@ -1,17 +1,19 @@
-"""Finding elements by rank or by value. In this process the kernels, which order NaN as TensorFlow does, keep most."""
+"""Finding elements by rank or by value."""
 
 from __future__ import annotations
 
 from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import ranks
-from flexdelegate.lowering.rules.array_operands import entries, known_axis, require_equal, sizes_of
+from flexdelegate.lowering.rules.array_operands import entries, known_axis, scalar_of
 from flexdelegate.lowering.rules.array_shapes import filled, scalar
+from flexdelegate.lowering.rules.guards import at_least, fitted
 from flexdelegate.lowering.target import Declined
 from flexdelegate.ops.dims import is_known
 from flexdelegate.protos.dtypes import DType
 from subgraphs import Tensor, schema
 
+_FIRST_NAN = 0x7F800001
 _WIDER = {
     "float16": "float32",
     "uint32": "int64",
@@ -26,7 +28,7 @@ def _comparable(b: Builder, x: Tensor) -> Tensor:
 
 def _largest(b: Builder, x: Tensor, k: Size) -> tuple[Tensor, Tensor]:
     b.prefer_kernel()
-    width = b.shape(x)[-1]
+    width = b.shape(x, min_rank=1)[-1]
     if is_known(k) and (k < 0 or (is_known(width) and k > width)):
         raise Declined(f"k is {k}, which is out of range")
     if 0 in (shape := (*b.shape(x)[:-1], k)):
@@ -39,7 +41,7 @@ def _largest(b: Builder, x: Tensor, k: Size) -> tuple[Tensor, Tensor]:
 
 @rule("TopK")
 def top_k(b: Builder, x: Tensor, *, k: Size, sorted: bool, index_type: DType = DType.INT32) -> tuple[Tensor, Tensor]:
-    if not sorted and k not in (0, 1, b.shape(x)[-1]):
+    if not sorted and k not in (0, 1, b.shape(x, min_rank=1)[-1]):
         raise Declined("with sorted=False, TensorFlow gives an order of its own; sorted=True would lower")
     values, positions = _largest(b, x, k)
     return values, b.cast(positions, str(index_type))
@@ -47,15 +49,13 @@ def top_k(b: Builder, x: Tensor, *, k: Size, sorted: bool, index_type: DType = D
 
 @rule("TopKV2")
 def top_k_v2(b: Builder, x: Tensor, k: Tensor, *, sorted: bool, index_type: DType) -> tuple[Tensor, Tensor]:
-    return top_k(b, x, k=sizes_of(b, k, "k", 1)[0], sorted=sorted, index_type=index_type)
+    return top_k(b, x, k=scalar_of(b, k, "k"), sorted=sorted, index_type=index_type)
 
 
 @rule("NthElement")
 def nth_element(b: Builder, x: Tensor, n: Tensor, *, reverse: bool) -> Tensor:
-    [place], last = sizes_of(b, n, "n", 1), b.rank(x) - 1
-    k = b.calc("ADD", place, 1) if reverse else b.calc("SUB", b.shape(x)[-1], place)
-    if k == 0:
-        raise Declined("n is out of range")
+    place, width, last = scalar_of(b, n, "n"), b.shape(x, min_rank=1)[-1], b.rank(x) - 1
+    k = b.calc("ADD", place, 1) if reverse else at_least(b, b.calc("SUB", width, place), 1, "n is out of range")
     values, _ = _largest(b, x, k)
     return b.squeeze(ranks.narrow(b, values, {last: (b.calc("SUB", k, 1), 1)}), last)
 
@@ -67,8 +67,8 @@ def _count(b: Builder, flags: Tensor) -> Tensor:
 @rule("InTopK")
 def in_top_k(b: Builder, predictions: Tensor, targets: Tensor, *, k: Size) -> Tensor:
     b.prefer_kernel()
-    count, classes = b.shape(predictions)
-    require_equal(b.shape(targets), [count], "the targets' shape")
+    count, classes = b.shape(predictions, 2)
+    targets = fitted(b, targets, b.shape(targets), [count], "the targets' shape")
     # A mask rather than a gather, as a target may be out of range.
     is_target = b.op("EQUAL", b.expand(targets, 1), b.cast(b.arange(classes), targets.dtype))
     score = b.reduce("SUM", b.op("SELECT_V2", is_target, predictions, 0), [1], keep=True)
@@ -82,14 +82,15 @@ def in_top_k(b: Builder, predictions: Tensor, targets: Tensor, *, k: Size) -> Te
 
 @rule("InTopKV2")
 def in_top_k_v2(b: Builder, predictions: Tensor, targets: Tensor, k: Tensor) -> Tensor:
+    b.require_rank(0, k)
     return in_top_k(b, predictions, targets, k=entries(b, k, "k", 1)[0])
 
 
 @rule("LowerBound", "UpperBound")
 def bound(b: Builder, sorted_inputs: Tensor, values: Tensor, *, op: str, out_type: DType) -> Tensor:
     b.prefer_kernel()
-    (count, width), (rows, _) = b.shape(sorted_inputs), b.shape(values)
-    require_equal([rows], [count], "the number of rows")
+    (count, width), (rows, _) = b.shape(sorted_inputs, 2), b.shape(values, 2)
+    values = fitted(b, values, [rows], [count], "the number of rows")
     table, values = _comparable(b, sorted_inputs), _comparable(b, values)
 
     def is_before(entry: Tensor, value: Tensor) -> Tensor:
@@ -112,15 +113,27 @@ def where(b: Builder, x: Tensor) -> Tensor:
     return b.op("WHERE", x if x.dtype == "bool" else _comparable(b, x))
 
 
+def _float_keys(b: Builder, x: Tensor, places: Tensor) -> Tensor:
+    """Integers that are equal where the floats are. One NaN would make the builtin UNIQUE merge unequal values."""
+    bits = b.op("SELECT_V2", b.op("EQUAL", x, 0), 0, ranks.bitcast(b, x, "int32"))
+    return b.op("SELECT_V2", b.op("EQUAL", x, x), bits, b.op("ADD", places, _FIRST_NAN))
+
+
 @rule("Unique", "UniqueWithCounts", "UniqueV2", "UniqueWithCountsV2")
 def unique(b: Builder, x: Tensor, axis: Tensor | None = None, *, op: str, out_idx: DType) -> list[Tensor]:
     b.prefer_kernel()
     if b.rank(x) != 1:
         raise Declined("the builtin UNIQUE takes vectors only")
+    b.require_rank(1, axis)
     if axis is not None and axis.shape != (0,):
         known_axis(b, axis, 1)
-    found, ids = b.ops("UNIQUE", _comparable(b, x), count=2, idxOutType=schema.TYPE_NUMBERS["int32"])
-    counts = b.op("UNSORTED_SEGMENT_SUM", b.fill(b.shape(x), 1, "int32"), ids, b.size(b.shape(found)[0]))
+    values, places = _comparable(b, x), b.arange(b.shape(x)[0])
+    keys = _float_keys(b, values, places) if values.dtype == "float32" else values
+    found, ids = b.ops("UNIQUE", keys, count=2, idxOutType=schema.TYPE_NUMBERS["int32"])
+    kinds = b.size(b.shape(found)[0])
+    if keys is not values:
+        found = b.gather(values, b.op("UNSORTED_SEGMENT_MIN", places, ids, kinds))
+    counts = b.op("UNSORTED_SEGMENT_SUM", b.fill(b.shape(x), 1, "int32"), ids, kinds)
     return [b.cast(found, x.dtype), *[b.cast(y, str(out_idx)) for y in (ids, counts)[: 1 + ("Counts" in op)]]]
 
 

@@ -7,12 +7,14 @@ from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from flexdelegate.kernels.array.slicing import strided_index
+from flexdelegate.lowering import rows
 from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import ranks
 from flexdelegate.lowering.rules.array_indexing import overwritten, scattered
-from flexdelegate.lowering.rules.array_operands import entries, margins_of, ranked, require_equal, sizes_of
+from flexdelegate.lowering.rules.array_operands import entries, margins_of, ranked, vector_of
 from flexdelegate.lowering.rules.array_shapes import broadcast
+from flexdelegate.lowering.rules.guards import at_least, checked, fitted, in_range
 from flexdelegate.lowering.target import Declined
 from flexdelegate.ops.dims import is_known
 from subgraphs import Tensor
@@ -32,6 +34,10 @@ def _selection(b: Builder, shape: Sequence[Size], bounds: Sequence[Tensor], mask
     if any(b.rank(bound) != 1 for bound in bounds):
         raise Declined("its bounds are not vectors")
     begin, end, strides = (entries(b, bound, "a bound") for bound in bounds)
+    strides = [
+        step if is_known(step) else checked(b, b.size(step), b.op("EQUAL", b.size(step), 0), "a stride is zero")
+        for step in strides
+    ]
     names = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
     # The kernel's parser compares strides with zero, so it gets 1 for those that are not known.
     index = strided_index(begin, end, [step if is_known(step) else 1 for step in strides], **dict(zip(names, masks)))
@@ -61,13 +67,13 @@ def _from_start(b: Builder, index: Size, size: Size) -> Size:
 
 
 def _selected(b: Builder, x: Tensor, selection: Selection) -> Tensor:
-    shape, windows = b.shape(x), {}
+    shape, windows = b.shape(x), dict[int, tuple[Size, Size]]()
     for axis, index in selection.indices.items():
-        if is_known(index) and index >= 0:
+        if is_known(index) and is_known(shape[axis]):
             windows[axis] = (index, 1)
         elif x.dtype == "string":
-            windows[axis] = (_from_start(b, index, shape[axis]), 1)
-        else:  # SLICE would read from before the start, where GATHER raises.
+            windows[axis] = (in_range(b, rows.scalar(b, _from_start(b, index, shape[axis])), shape[axis]), 1)
+        else:  # SLICE would read beyond the ends, where GATHER raises.
             x = ranks.gather(b, x, b.vector([_from_start(b, index, shape[axis])]), axis)
     x = b.squeeze(ranks.strided(b, ranks.narrow(b, x, windows), selection.slices), *selection.indices)
     for axis in selection.new_axes:
@@ -113,11 +119,11 @@ def strided_slice_grad(
     new_axis_mask: int,
     shrink_axis_mask: int,
 ) -> Tensor:
-    sizes = sizes_of(b, shape, "the shape")
+    sizes = vector_of(b, shape, "the shape")
     masks = (begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
     selection = _selection(b, sizes, (begin, end, strides), masks)
     positions = _positions(b, sizes, selection)
-    require_equal(b.shape(dy), b.shape(positions), "the gradient")
+    dy = fitted(b, dy, b.shape(dy), b.shape(positions), "the gradient")
     if any(part.step != 1 for part in selection.slices.values()):
         b.prefer_kernel()
         flat = [ranks.merged(b, x) for x in (positions, dy)]
@@ -164,38 +170,53 @@ def tensor_strided_slice_update(
 def slice_(b: Builder, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
     x = ranked(b, x, begin)
     shape = b.shape(x)
-    starts, counts = sizes_of(b, begin, "the start", len(shape)), entries(b, size, "the size", len(shape))
+    b.require_rank(1, size)
+    starts, counts = vector_of(b, begin, "the start", len(shape)), entries(b, size, "the size", len(shape))
     windows: dict[int, Any] = dict(enumerate(zip(starts, counts)))
     for axis, (start, count) in windows.items():
         if all(map(is_known, (start, count, shape[axis]))):
             windows[axis] = (start, shape[axis] - start if count == -1 else count)
             if not start <= sum(windows[axis]) <= shape[axis]:
                 raise Declined(f"the slice does not fit in axis {axis}")
-    if not all(map(is_known, starts)):
-        b.prefer_kernel()  # The builtin does not check for a negative start.
+        elif windows[axis] not in ((0, -1), (0, shape[axis])):
+            # The builtin does not check a window if it knows the shape of the result.
+            overhangs = b.op("GREATER", b.calc("ADD", start, b.calc("MAXIMUM", count, 0)), b.size(shape[axis]))
+            if is_known(start) and is_known(count):
+                x = checked(b, x, overhangs, "the slice does not fit")
+            else:
+                windows[axis] = (checked(b, rows.scalar(b, start), overhangs, "the slice does not fit"), count)
     return ranks.narrow(b, x, windows)
 
 
 @rule("Pad", "PadV2")
 def pad(b: Builder, x: Tensor, paddings: Tensor, constant_values: Tensor | None = None) -> Tensor:
+    b.require_rank(0, constant_values)
     x, value = ranked(b, x, paddings), b.value(constant_values)
     is_zero = value is not None and not any(value.tobytes())
     return ranks.pad(b, x, margins_of(b, paddings, b.rank(x)), None if is_zero else constant_values)
 
 
-def _mirror_skip(mode: str, sizes: Sequence[Size], margins: dict[int, tuple[Size, Size]]) -> int:
+def _mirror_skip(mode: str) -> int:
     """How many entries at an edge the mirror leaves out."""
-    skip = ("SYMMETRIC", "REFLECT").index(mode)
-    for axis, size in enumerate(sizes):
-        if is_known(size) and any(is_known(width) and width > size - skip for width in margins[axis]):
-            raise Declined(f"the paddings are too wide for axis {axis}")
-    return skip
+    if mode not in ("SYMMETRIC", "REFLECT"):
+        raise Declined(f"it has no mode {mode!r}")
+    return 1 if mode == "REFLECT" else 0
+
+
+def _mirrored(b: Builder, x: Tensor, sizes: Sequence[Size], margins: dict[int, tuple[Size, Size]], skip: int) -> Tensor:
+    """`x`, if these sizes have enough to mirror. The builtin would read beyond them."""
+    for size, pair in zip(sizes, margins.values()):
+        if any(pair) or is_known(size):
+            is_wide = b.op("GREATER", b.calc("ADD", b.calc("MAXIMUM", *pair), skip), b.size(size))
+            x = checked(b, x, is_wide, "the paddings are too wide")
+    return x
 
 
 @rule("MirrorPad")
 def mirror_pad(b: Builder, x: Tensor, paddings: Tensor, *, mode: str) -> Tensor:
     margins = margins_of(b, paddings, b.rank(x))
-    skip = _mirror_skip(mode, b.shape(x), margins)
+    skip = _mirror_skip(mode)
+    x = _mirrored(b, x, b.shape(x), margins, skip)
     if not any(map(any, margins.values())):
         return x
     b.prefer_kernel()  # The builtin works out the source of each element apart.
@@ -208,7 +229,8 @@ def mirror_pad_grad(b: Builder, dy: Tensor, paddings: Tensor, *, mode: str) -> T
     b.prefer_kernel()
     margins = margins_of(b, paddings, b.rank(dy))
     sizes = [b.calc("SUB", size, *margins[axis]) for axis, size in enumerate(b.shape(dy))]
-    skip = _mirror_skip(mode, sizes, margins)
+    sizes, skip = [at_least(b, size, 0, "the paddings are too wide") for size in sizes], _mirror_skip(mode)
+    dy = _mirrored(b, dy, sizes, margins, skip)
     for axis, (before, after) in margins.items():
         size, terms = sizes[axis], []
         for start, width, at_end in ((0, before, False), (b.calc("ADD", before, size), after, True)):

@@ -11,6 +11,9 @@ from flexdelegate.kernels.audio import spectra
 from flexdelegate.kernels.values import Array
 from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.registry import rule
+from flexdelegate.lowering.rules.guards import at_least, checked, fitted
+from flexdelegate.lowering.rules.math_special import log1p
+from flexdelegate.lowering.rules.math_terms import Term
 from flexdelegate.lowering.target import Declined
 from flexdelegate.ops.dims import is_known
 from subgraphs import Tensor, schema
@@ -23,7 +26,7 @@ def audio_spectrogram(b: Builder, audio: Tensor, *, window_size: int, stride: in
     b.prefer_kernel()
     from flexdelegate.lowering.rules import complex, fourier
 
-    samples, channels = b.shape(audio)
+    samples, channels = b.shape(audio, 2)
     if limits.checked_length(window_size) < 2 or stride < 1:
         raise Declined("its window_size or stride is too small")
     length = 1 << (window_size - 1).bit_length()
@@ -46,19 +49,31 @@ def _times(b: Builder, x: Tensor, matrix: Array) -> Tensor:
     return b.op("FULLY_CONNECTED", x, np.ascontiguousarray(matrix.T, np.float32), None, keepNumDims=True)
 
 
-def _mel_filters(b: Builder, bins: int, rate: Size, bands: int, lower: float, upper: float) -> Tensor:
-    """`spectra.mel_filters` at run time, for all bins. Which of them count is settled exactly, by comparing rates."""
-    share = np.arange(bins)[:, None] / (2 * (bins - 1))
+def _bins_that_count(b: Builder, bins: int, rate: Size, lower: float, upper: float) -> Tensor:
+    """As in `spectra.mel_filters`. It is settled exactly, by comparing rates."""
+    share = np.arange(bins) / (2 * (bins - 1))
     with np.errstate(divide="ignore"):
         least = np.where(share > 0, np.floor(lower / (share - share[1] / 2)), _MAX_RATE)
         most = np.ceil(upper / share)
     above, below = (b.constant(x.clip(0, _MAX_RATE), "int32") for x in (least, most))
-    counts = b.op("LOGICAL_AND", b.op("GREATER", rate, above), b.op("LESS", rate, below))
-    ratios = b.op("MUL", b.cast(b.vector([rate]), "float32"), share / (700 + lower))
-    mels = b.op("LOG", b.op("ADD", ratios, 700 / (700 + lower)))
-    places = b.op("MUL", mels, (bands + 1) / math.log((700 + upper) / (700 + lower)))
-    weights = b.op("RELU", b.op("SUB", 1.0, b.op("ABS", b.op("SUB", places, np.arange(1, bands + 1)))))
-    return b.op("MUL", weights, b.cast(counts, "float32"))
+    return b.op("LOGICAL_AND", b.op("GREATER", rate, above), b.op("LESS", rate, below))
+
+
+def _mel_filters(b: Builder, bins: int, rate: Size, bands: int, lower: float, upper: float) -> Tensor:
+    """[bands, bins]: `spectra.mel_filters` at run time, for all bins.
+
+    The logarithm of a band's energy needs even its smallest weights to a small relative error. So each bin's distance
+    from each band's edge is taken in integers, where nothing cancels.
+    """
+    unit, growth = 2 * (bins - 1), math.log((700 + upper) / (700 + lower)) / (bands + 1)
+    edges = ((700 + lower) * np.exp(growth * np.arange(bands + 2)[:, None]) - 700) * unit
+    edges[[0, -1], 0] = lower * unit, upper * unit
+    if edges.max() >= 2**53:
+        raise Declined("its upper frequency is too high")
+    frequencies = Term(b, b.cast(b.vector([rate]), "int64")) * np.arange(bins, dtype=np.int64)
+    gaps = (frequencies - edges.round().astype(np.int64)).cast("float32") - (edges - edges.round())
+    places = log1p(gaps / (edges + 700 * unit)) / growth
+    return places.narrow(0, 0, bands).op("MINIMUM", -places.narrow(0, 2, bands)).op("RELU").tensor
 
 
 @rule("Mfcc")
@@ -73,7 +88,8 @@ def mfcc(
     dct_coefficient_count: int,
 ) -> Tensor:
     b.prefer_kernel()
-    channels, frames, bins = b.shape(spectrogram)
+    channels, frames, bins = b.shape(spectrogram, 3)
+    b.require_rank(0, sample_rate)
     bins, bands = b.static(bins, "the number of bins"), filterbank_channel_count
     cosines = spectra.dct_matrix(bands, dct_coefficient_count)
     lower, upper, rate = lower_frequency_limit, upper_frequency_limit, b.size(sample_rate)
@@ -81,12 +97,18 @@ def mfcc(
     bank = spectra.mel_filters(bins, rate if is_known(rate) else 1, bands, lower, upper)
     if 0 in (channels, frames) or (is_known(rate) and bank is None):
         return b.zeros([channels, frames, dct_coefficient_count], "float32")
+    reaches_upper = b.op("GREATER", rate, min(int(2 * upper * (bins - 1) / bins), _MAX_RATE))
     if is_known(rate) and bank and len(bank[1]):
         energies = _times(b, b.op("SQRT", b.narrow(spectrogram, 2, bank[0].start, len(bank[1]))), bank[1])
     else:
-        energies = b.op("BATCH_MATMUL", b.op("SQRT", spectrogram), _mel_filters(b, bins, rate, bands, lower, upper))
-    coefficients = _times(b, b.op("LOG", b.op("MAXIMUM", energies, spectra.MEL_FLOOR)), cosines)
-    reaches_upper = b.op("GREATER", rate, min(int(2 * upper * (bins - 1) / bins), _MAX_RATE))
+        rate = at_least(b, rate, 1, "the sample rate is not positive")
+        counts = b.op("LOGICAL_AND", _bins_that_count(b, bins, rate, lower, upper), reaches_upper)
+        amplitudes = b.op("SQRT", b.op("SELECT_V2", counts, spectrogram, 0.0))
+        weights = _mel_filters(b, bins, rate, bands, lower, upper)
+        energies = b.op("FULLY_CONNECTED", amplitudes, weights, None, keepNumDims=True)
+    # Unlike MAXIMUM, RELU keeps NaN.
+    floored = (Term(b, energies) - spectra.MEL_FLOOR).op("RELU") + spectra.MEL_FLOOR
+    coefficients = _times(b, floored.op("LOG").tensor, cosines)
     return b.op("MUL", coefficients, b.cast(reaches_upper, "float32"))
 
 
@@ -95,12 +117,17 @@ def ctc_greedy_decoder(
     b: Builder, inputs: Tensor, sequence_length: Tensor, *, merge_repeated: bool, blank_index: int
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     b.prefer_kernel()
-    steps, batch, classes = b.shape(inputs)
+    steps, batch, classes = b.shape(inputs, 3)
     if 0 in (steps, batch, classes):
         raise Declined("its input is empty")
+    lengths = fitted(b, sequence_length, b.shape(sequence_length), [batch], "the lengths' shape")
+    lengths = checked(b, lengths, b.op("GREATER", lengths, b.size(steps)), "a sequence is too long")
+    is_few = b.op("LESS", b.size(classes), max(blank_index + 1, -blank_index))
+    inputs = checked(b, inputs, is_few, "blank_index is out of range")
     blank = b.calc("ADD", classes, blank_index) if blank_index < 0 else blank_index
-    best = b.transpose(b.op("ARG_MAX", inputs, 2, outputType=schema.TYPE_NUMBERS["int32"]), [1, 0])
-    running = b.op("LESS", b.arange(steps), b.expand(sequence_length, 1))
+    winners = b.op("ARG_MAX", inputs, 2, outputType=schema.TYPE_NUMBERS["int32"])
+    best = b.transpose(winners, [1, 0])
+    running = b.op("LESS", b.arange(steps), b.expand(lengths, 1))
     emitted = b.op("LOGICAL_AND", running, b.op("NOT_EQUAL", best, blank))
     if merge_repeated:
         previous = b.narrow(b.op("PADV2", best, [[0, 0], [1, 0]], -1), 1, 0, steps)
@@ -112,6 +139,6 @@ def ctc_greedy_decoder(
     indices = b.op("WHERE", b.op("LESS", b.arange(steps), b.expand(counts, 1)))
     places = b.reshape(b.op("WHERE", b.reshape(emitted, [-1])), [-1])
     labels = b.gather(b.cast(b.reshape(best, [-1]), "int64"), places)
-    peaks = b.op("SELECT_V2", running, b.transpose(b.reduce("REDUCE_MAX", inputs, [2]), [1, 0]), 0.0)
+    peaks = b.op("SELECT_V2", running, b.transpose(b.op("GATHER", inputs, winners, axis=2, batchDims=2), [1, 0]), 0.0)
     cost = b.op("NEG", b.reduce("SUM", peaks, [1], keep=True))
     return indices, labels, b.cast(b.vector([batch, longest]), "int64"), cost

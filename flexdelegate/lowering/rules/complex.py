@@ -15,6 +15,7 @@ from flexdelegate.lowering import registry
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.emitter import simplifies
 from flexdelegate.lowering.registry import rule
+from flexdelegate.lowering.rules.math_terms import Term
 from flexdelegate.lowering.target import Declined
 from flexdelegate.protos.dtypes import DType
 from flexdelegate.protos.op_defs import op_def
@@ -196,7 +197,10 @@ def conjugate(b: Builder, z: Tensor) -> Tensor:
 def exponential(b: Builder, z: Tensor) -> Tensor:
     real, imag = _operands(b, z)[0]
     turn = _cos_and_sin(b, imag)
-    return joined(b, *(turn if _is_zero(b, real) else [b.op("MUL", b.op("EXP", real), x) for x in turn]))
+    if _is_zero(b, real):
+        return joined(b, *turn)
+    length = Term(b, real).op("EXP").keeping_nan(Term(b, real))
+    return joined(b, *[(length * x).tensor for x in turn])
 
 
 @rule("Mul", "Square", takes=_LAST)
@@ -222,7 +226,7 @@ def _on_reals(b: Builder, op: str, inputs: list[Any], attrs: dict[str, Any]) -> 
     return registry.through_rules(b, op, inputs, definition.complete(attrs, dtypes))
 
 
-_PASSED_ON = """op axis batch_dims begin_mask ellipsis_mask end_mask exclusive keep_dims mode new_axis_mask num
+_PASSED_ON = """op axis batch_dims begin_mask ellipsis_mask end_mask exclusive keep_dims new_axis_mask num
     num_split reverse shrink_axis_mask"""
 
 
@@ -234,8 +238,8 @@ def _takes_any_attribute(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @rule("Add", "AddV2", "AddN", "Sub", "Neg", "Sum", "Mean", "Cumsum", "SelectV2", takes=_LAST)
-@rule("Slice", "StridedSlice", "GatherV2", "GatherNd", "Transpose", "ReverseV2", "Roll", "Tile", takes=_LAST)
-@rule("Pad", "PadV2", "MirrorPad", "ConcatV2", "Pack", "Unpack", "Split", "SplitV", takes=_LAST)
+@rule("Slice", "StridedSlice", "GatherV2", "Transpose", "ReverseV2", "Roll", "Tile", takes=_LAST)
+@rule("Pad", "PadV2", "ConcatV2", "Pack", "Unpack", "Split", "SplitV", takes=_LAST)
 @_takes_any_attribute
 def each_part(b: Builder, *inputs: Any, op: str, **attrs: Any) -> Any:
     """An op that is linear, or only moves data, does the same to both parts."""

@@ -71,9 +71,15 @@ def _inlined(call: Call, function: Function, captured: Values) -> Transform:
     return transform
 
 
+def _only(results: Values, function: Function) -> Any:
+    if len(results) != 1:
+        raise Declined(f"function {function.name!r} must have one result")
+    return results[0]
+
+
 def _predicate(call: Call, function: Function, captured: Values) -> Callable[[Builder, Values], Tensor]:
     def holds(b: Builder, element: Values) -> Tensor:
-        [result] = _inlined(call, function, captured)(b, element)
+        result = _only(_inlined(call, function, captured)(b, element), function)
         if type(result) is not Tensor or (result.dtype, result.shape) != ("bool", ()):
             raise Declined(f"predicate {function.name!r} is not known to return a scalar bool")
         return result
@@ -91,7 +97,7 @@ def _limit(b: Builder, count: Tensor) -> Size:
 
 @rule("TensorSliceDataset", ignores=(*DESCRIPTIVE, "is_files"))
 def tensor_slices(b: Builder, components: list[Tensor]) -> DatasetValue:
-    count = firmest([b.shape(x)[0] for x in components])
+    count = firmest([b.shape(x, min_rank=1)[0] for x in components])
 
     def with_that_count(x: Tensor) -> Tensor:
         if (own := b.shape(x)[0]) == count:
@@ -119,8 +125,7 @@ def map_dataset(b: Builder, dataset: Any, captured: Values, *, f: Function, call
 @rule("FlatMapDataset", takes=_ANY, ignores=DESCRIPTIVE)
 def flat_map(b: Builder, dataset: Any, captured: Values, *, f: Function, call: Call) -> DatasetValue:
     def expand(inner: Builder, element: Values) -> Stage:
-        [result] = _inlined(call, f, captured)(inner, element)
-        return _stage(result)
+        return _stage(_only(_inlined(call, f, captured)(inner, element), f))
 
     return DatasetValue(Each(_stage(dataset), expand))
 

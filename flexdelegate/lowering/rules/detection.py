@@ -1,6 +1,7 @@
 """Non-maximum suppression.
 
-The builtin suppresses at an overlap equal to the threshold, where TensorFlow needs more, and takes ties in any order.
+The builtin suppresses at an overlap equal to the threshold, where TensorFlow needs more. It takes ties in any order
+and mishandles an infinite score, so it is given ranks: of equal scores the lower class wins, and then the lower index.
 """
 
 from __future__ import annotations
@@ -14,6 +15,8 @@ import numpy as np
 
 from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.registry import rule
+from flexdelegate.lowering.rules import ranks
+from flexdelegate.lowering.rules.guards import checked, fitted
 from flexdelegate.lowering.target import Declined
 from flexdelegate.ops.dims import is_known
 from subgraphs import Tensor, schema
@@ -22,19 +25,23 @@ _FLOAT32 = np.finfo(np.float32)
 _TINY, _LOWEST = float(_FLOAT32.tiny), float(_FLOAT32.min)
 _FAR = 1e30
 _FEW_SCORES = 16_000
+_CANDIDATES_A_RESULT, _LEAST_CANDIDATES = 8, 256
+"""How many of the best scores are ranked at first. Sorting them all would take longer than the suppression."""
 
 Effect = Callable[[Builder, Tensor], tuple[Tensor, Tensor]]
 """For the index of a chosen box: the factor for each score, and which boxes go."""
 
 
-def _require_within(b: Builder, x: Tensor, name: str, low: float, high: float = math.inf) -> None:
-    if b.rank(x) or ((value := b.value(x)) is not None and not low <= value <= high):
-        raise Declined(f"{name} is not a number in [{low}, {high}]")
+def _within(b: Builder, x: Tensor, name: str, low: int, high: int | None = None) -> Tensor:
+    b.shape(x, 0)
+    fails = b.op("LESS", x, low)
+    if high is not None:
+        fails = b.op("LOGICAL_OR", fails, b.op("GREATER", x, high))
+    return checked(b, x, fails, f"{name} is out of range")
 
 
 def _just_above(b: Builder, overlap: Tensor) -> Tensor:
     """The next float. Between 0.625 and 1.25 units of the last place are added, which rounds to one."""
-    _require_within(b, overlap, "iou_threshold", 0, 1)
     above = b.op("ADD", overlap, b.op("MUL", overlap, 0.625 * float(_FLOAT32.eps)))
     return b.op("MINIMUM", b.op("MAXIMUM", above, _TINY), 1.0)
 
@@ -60,12 +67,12 @@ def _never_empty(b: Builder, x: Tensor, axes: list[int], value: float, count: Si
     return b.op("PADV2", x, [[0, int(axis in axes)] for axis in range(b.rank(x))], value)
 
 
-def _candidates(b: Builder, boxes: Tensor, scores: Tensor, limit: Tensor) -> tuple[Tensor, Tensor, Size]:
+def _candidates(b: Builder, boxes: Tensor, scores: Tensor, limit: Tensor, width: Size) -> tuple[Tensor, Tensor, Size]:
     """The boxes and scores, and how many slots the chosen ones may need."""
-    _require_within(b, limit, "max_output_size", 0)
-    (count,) = b.shape(scores)
-    if scores.dtype != "float32" or b.rank(boxes) != 2:
-        raise Declined("builtins take only float32 boxes, as a matrix")
+    (count,) = b.shape(scores, 1)
+    if scores.dtype != "float32":
+        raise Declined("builtins take only float32 boxes")
+    scores = fitted(b, scores, b.shape(boxes), [count, width], "the boxes' shape")
     slots = b.calc("MAXIMUM", b.calc("MINIMUM", limit, count), 1)
     return _never_empty(b, boxes, [0], 0.0, count), _never_empty(b, scores, [0], -math.inf, count), slots
 
@@ -112,7 +119,10 @@ def _one_at_a_time(b: Builder, scores: Tensor, slots: Size, threshold: Tensor, e
         decay, removed = effect(b, best)
         decay = select(is_chosen, decay, 1.0)
         removed = b.op("LOGICAL_AND", is_chosen, b.op("LOGICAL_OR", removed, is_best))
-        current = select(eligible, b.op("MUL", current, select(is_best, debt, select(deferred, 1.0, decay))), -math.inf)
+        factor = select(is_best, debt, select(deferred, 1.0, decay))
+        # Without XNNPACK, MUL would clamp an infinite score.
+        stays = b.op("LOGICAL_AND", b.op("EQUAL", current, math.inf), b.op("GREATER", factor, 0.0))
+        current = select(eligible, select(stays, current, b.op("MUL", current, factor)), -math.inf)
         return [
             select(removed, -math.inf, current),
             select(is_best, 1.0, b.op("MUL", owed, select(deferred, decay, 1.0))),
@@ -127,6 +137,8 @@ def _one_at_a_time(b: Builder, scores: Tensor, slots: Size, threshold: Tensor, e
 
 def _soft(b: Builder, boxes: Tensor, overlap: Tensor, sigma: Tensor) -> Effect:
     """Decay by overlap, or plain suppression if sigma is 0."""
+    sums = b.reduce("SUM", boxes, [1], keep=True)
+    boxes = b.op("SELECT_V2", b.op("EQUAL", sums, sums), boxes, 0.0)  # A box with a NaN overlaps none.
     first, second = b.ops("SPLIT", 1, boxes, count=2, numSplits=2)
     low, high = b.op("MINIMUM", first, second), b.op("MAXIMUM", first, second)
     areas, is_soft = b.reduce("REDUCE_PROD", b.op("SUB", high, low), [1]), b.op("GREATER", sigma, 0.0)
@@ -156,8 +168,10 @@ def non_max_suppression_v5(
     pad_to_max_output_size: bool,
 ) -> list[Tensor]:
     b.prefer_kernel()
-    boxes, scores, slots = _candidates(b, boxes, scores, limit)
-    _require_within(b, soft_nms_sigma, "soft_nms_sigma", 0)
+    limit, overlap = _within(b, limit, "max_output_size", 0), _within(b, overlap, "iou_threshold", 0, 1)
+    soft_nms_sigma = _within(b, soft_nms_sigma, "soft_nms_sigma", 0)
+    b.require_rank(0, threshold)
+    boxes, scores, slots = _candidates(b, boxes, scores, limit, 4)
     if b.value(soft_nms_sigma) == 0:
         *chosen, count = _hard(b, boxes, scores, slots, overlap, threshold)
     else:
@@ -187,14 +201,16 @@ def non_max_suppression_with_overlaps(
     b: Builder, overlaps: Tensor, scores: Tensor, limit: Tensor, overlap: Tensor, threshold: Tensor
 ) -> Tensor:
     b.prefer_kernel()
-    overlaps = _never_empty(b, overlaps, [1], 0.0, b.shape(scores)[0])
-    overlaps, scores, slots = _candidates(b, overlaps, scores, limit)
+    b.require_rank(0, overlap, threshold)
+    limit, [count] = _within(b, limit, "max_output_size", 0), b.shape(scores, 1)
+    overlaps, scores, slots = _candidates(b, overlaps, scores, limit, count)
+    overlaps = _never_empty(b, overlaps, [1], 0.0, count)
 
     def suppressed(b: Builder, best: Tensor) -> tuple[Tensor, Tensor]:
         return b.constant(1.0), b.op("GREATER", b.gather(overlaps, best, 1), overlap)
 
-    indices, _, count = _one_at_a_time(b, scores, slots, threshold, suppressed)
-    return b.narrow(indices, 0, 0, b.op("MINIMUM", count, limit))
+    indices, _, chosen = _one_at_a_time(b, scores, slots, threshold, suppressed)
+    return b.narrow(indices, 0, 0, b.op("MINIMUM", chosen, limit))
 
 
 def _detections(
@@ -202,33 +218,55 @@ def _detections(
 ) -> list[Tensor]:
     """The four results for one image, from boxes [1 or classes, positions, 4] and scores [classes, positions]."""
     kinds, (classes, positions) = b.shape(boxes)[0], b.shape(scores)
-    places, rivals, above = b.arange(slots), _self_suppressing(b, boxes, overlap), _just_above(b, overlap)
-
-    def one_class(b: Builder, label: Tensor, indices: Tensor, values: Tensor, counts: Tensor) -> list[Tensor]:
-        own = shared or b.gather(rivals, b.op("FLOOR_MOD", label, b.size(kinds)))
-        operands = (own, b.gather(scores, label), slots, above, threshold, 0.0)
-        found = b.ops("NON_MAX_SUPPRESSION_V5", *operands, count=3)
-        return [b.set_row(rows, label, row) for rows, row in zip((indices, values, counts), found)]
-
+    rivals, above = _self_suppressing(b, boxes, overlap), _just_above(b, overlap)
     shared = b.squeeze(rivals, 0) if kinds == 1 else None
-    start = [b.zeros([classes, slots], "int32"), b.zeros([classes, slots], "float32"), b.zeros([classes], "int32")]
-    indices, values, counts = b.repeat(classes, one_class, start, "classes")
+    # Comparisons and selections are much faster if they need not broadcast.
+    flat = ranks.merged(b, scores)
+    floor = b.fill(b.shape(flat), threshold, "float32")
+    flat = b.op("SELECT", b.op("GREATER", flat, floor), flat, floor)
+    total = b.size(b.shape(flat)[0])
 
-    # TensorFlow sorts the unused slots too, with a score and class of -1 and no box.
-    used, labels = b.op("LESS", places, b.expand(counts, 1)), b.expand(b.arange(classes), 1)
-    numbers = b.op("ADD", b.op("MUL", b.op("FLOOR_MOD", labels, b.size(kinds)), b.size(positions)), indices)
-    spare = b.reshape(b.vector([0, b.calc("MAXIMUM", b.calc("SUB", limit, b.calc("MUL", classes, slots)), 0)]), [1, 2])
+    def among_the_best(b: Builder, count: Size) -> list[Tensor]:
+        """The flat index of each result, or -1 for a blank; how many there are; and the least score that was seen."""
+        best, order = b.ops("TOPK_V2", flat, count, count=2)
+        # Keys fall from `count` to 1, and are 0 for every other score.
+        keys = b.op("SELECT_V2", b.op("GREATER", best, threshold), b.op("SUB", count, b.arange(count)), 0)
+        keys = b.op("SCATTER_ND", b.expand(order, 1), b.cast(keys, "float32"), b.vector([total]))
+        keys = b.reshape(keys, [classes, positions])
 
-    def listed(x: Tensor, unused: Any, beyond: Any) -> Tensor:
-        return b.op("PADV2", b.reshape(b.op("SELECT_V2", used, x, unused), [-1]), spare, beyond)
+        def one_class(b: Builder, label: Tensor, chosen: Tensor) -> list[Tensor]:
+            own = shared or b.gather(rivals, b.op("FLOOR_MOD", label, b.size(kinds)))
+            _, row, _ = b.ops("NON_MAX_SUPPRESSION_V5", own, b.gather(keys, label), slots, above, 0.0, 0.0, count=3)
+            return [b.set_row(chosen, label, row)]
 
-    best, order = b.ops("TOPK_V2", listed(values, -1.0, -math.inf), limit, count=2)
-    count = b.op("MINIMUM", b.reduce("SUM", counts, [0]), limit)
-    valid = b.op("LESS", b.arange(limit), count)
-    label = b.gather(listed(labels, -1, -1), order)
-    has_box = b.expand(b.op("LOGICAL_AND", valid, b.op("GREATER_EQUAL", label, 0)), 1)
-    corners = b.gather(b.reshape(boxes, [-1, 4]), b.gather(listed(numbers, 0, 0), order))
-    masked = [(has_box, corners), (valid, best), (valid, b.cast(label, "float32"))]
+        chosen = ranks.merged(b, *b.repeat(classes, one_class, [b.zeros([classes, slots], "float32")], "classes"))
+        # TensorFlow sorts the unused slots too, as blanks with a score of -1. Their key lies between two others.
+        used = b.op("GREATER", chosen, 0.0)
+        blank = b.op("ADD", b.reduce("SUM", b.cast(b.op("LESS", best, -1.0), "float32"), [0]), 0.5)
+        spare = b.calc("MAXIMUM", b.calc("SUB", limit, b.calc("MUL", classes, slots)), 0)
+        listed = ranks.pad(b, b.op("SELECT_V2", used, chosen, blank), {0: (0, spare)})
+        winners, _ = b.ops("TOPK_V2", listed, limit, count=2)
+        places = b.op("SUB", count, b.op("MAXIMUM", b.cast(winners, "int32"), 1))
+        numbers = b.op("SELECT_V2", b.op("EQUAL", winners, blank), -1, b.gather(order, places))
+        found = b.op("MINIMUM", b.reduce("SUM", b.cast(used, "int32"), [0]), limit)
+        return [numbers, found, b.gather(best, b.calc("SUB", count, 1))]
+
+    few = b.calc("MINIMUM", total, b.calc("ADD", b.calc("MUL", limit, _CANDIDATES_A_RESULT), _LEAST_CANDIDATES))
+    numbers, count, least = among_the_best(b, few)
+    if few != total:
+        room = b.calc("MINIMUM", limit, b.calc("MUL", classes, slots))
+        is_full = b.op("LOGICAL_AND", b.op("EQUAL", count, room), b.op("GREATER_EQUAL", least, -1.0))
+        has_more = b.op("LOGICAL_AND", b.op("GREATER", least, threshold), b.op("LESS", few, total))
+        needs_more = b.op("LOGICAL_AND", has_more, b.op("LOGICAL_NOT", is_full))
+        first = [numbers, count]
+        numbers, count = b.branch(needs_more, lambda b: among_the_best(b, total)[:2], lambda _: first, "all_scores")
+
+    valid, is_real = b.op("LESS", b.arange(limit), count), b.op("GREATER_EQUAL", numbers, 0)
+    label = b.cast(b.op("FLOOR_DIV", numbers, b.size(positions)), "float32")
+    numbers = b.op("MAXIMUM", numbers, 0)
+    corners = b.gather(ranks.merged(b, boxes, 2), b.op("FLOOR_MOD", numbers, b.calc("MUL", kinds, positions)))
+    has_box = b.expand(b.op("LOGICAL_AND", valid, is_real), 1)
+    masked = [(has_box, corners), (valid, b.op("SELECT_V2", is_real, b.gather(flat, numbers), -1.0)), (valid, label)]
     return [*[b.op("SELECT_V2", mask, x, 0.0) for mask, x in masked], count]
 
 
@@ -245,16 +283,21 @@ def combined_non_max_suppression(
     pad_per_class: bool,
     clip_boxes: bool,
 ) -> list[Tensor]:
-    batch, positions, classes = b.shape(scores)
+    batch, positions, classes = b.shape(scores, 3)
     # The kernel takes all classes at once and stops early, which pays for its fixed cost only with many scores.
     if scores.is_static and batch == 1 and positions * classes <= _FEW_SCORES:
         b.prefer_kernel_outside_builtins(scores)
     else:
         b.prefer_kernel()
-    _require_within(b, per_class, "max_output_size_per_class", 1)
-    _require_within(b, total, "max_total_size", 1)
+    per_class, total = _within(b, per_class, "max_output_size_per_class", 1), _within(b, total, "max_total_size", 1)
+    overlap, kinds = _within(b, overlap, "iou_threshold", 0, 1), b.size(b.shape(boxes, 4)[2])
+    b.require_rank(0, threshold)
     if 0 in (batch, classes):
         raise Declined("it has no images or no classes")
+    boxes = fitted(b, boxes, b.shape(boxes), [batch, positions, None, 4], "the boxes' shape")
+    if kinds != 1:
+        is_neither = b.op("LOGICAL_AND", b.op("NOT_EQUAL", kinds, 1), b.op("NOT_EQUAL", kinds, b.size(classes)))
+        boxes = checked(b, boxes, is_neither, "the boxes are neither shared nor one for each class")
     most = b.calc("MINIMUM", per_class, total)
     limit = b.calc("MINIMUM", total, b.calc("MUL", most, classes)) if pad_per_class else b.size(total)
     slots = b.calc("MAXIMUM", b.calc("MINIMUM", per_class, positions), 1)
@@ -271,4 +314,6 @@ def combined_non_max_suppression(
     else:
         start = [b.zeros([batch, limit, *inner], "float32") for inner in ([4], [], [])]
         corners, *rest = b.repeat(batch, one_image, [*start, b.zeros([batch], "int32")], "images")
-    return [b.op("MINIMUM", b.op("RELU", corners), 1.0) if clip_boxes else corners, *rest]
+    if clip_boxes:  # MINIMUM can lose NaN.
+        corners = b.op("SELECT_V2", b.op("GREATER", corners, 1.0), 1.0, b.op("RELU", corners))
+    return [corners, *rest]

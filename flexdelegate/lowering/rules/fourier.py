@@ -12,6 +12,7 @@ from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.emitter import simplifies
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules.complex import conjugated, joined, parts
+from flexdelegate.lowering.rules.guards import checked
 from flexdelegate.lowering.target import Declined
 from flexdelegate.ops.dims import is_known
 from subgraphs import Operator, Tensor
@@ -77,11 +78,13 @@ def _sizes(b: Builder, x: Tensor) -> Tensor:
 
 def _as_rows(b: Builder, x: Tensor, size: int) -> Tensor:
     """[rows, 1, size], from the start of the last axis."""
-    last: Size = (
-        x.shape[-1] if x.shape is not None else b.op("STRIDED_SLICE", _sizes(b, x), [-1], [0], [1], shrinkAxisMask=1)
-    )
-    if 0 in (x.shape or ()) or (is_known(last) and last < size):
-        raise Declined(f"its input is empty, or shorter than the {size} that are needed")
+    if x.shape is None:
+        last: Size = b.op("STRIDED_SLICE", _sizes(b, x), [-1], [0], [1], shrinkAxisMask=1)
+    else:
+        last = b.shape(x, min_rank=1)[-1]
+    if 0 in (x.shape or ()):
+        raise Declined("its input is empty")
+    x = checked(b, x, b.op("LESS", b.size(last), size), f"its input is shorter than the {size} that are needed")
     return b.narrow(b.reshape(x, [-1, 1, last]), 2, 0, size)
 
 
@@ -110,11 +113,12 @@ def _along_last(
 def _along_each(b: Builder, z: Sequence[Tensor], lengths: Sequence[int], sign: int, inner: int) -> Sequence[Tensor]:
     """Complex transforms along the axes that come before the `inner` last ones."""
     for axis, length in enumerate(lengths, -len(lengths) - inner):
-        order = list(range(b.rank(z[0])))
-        order[axis], order[-1] = order[-1], order[axis]
+        # The axes rotate. On tflite-runtime, a TRANSPOSE that leaves an empty batch in place aborts.
+        axes = np.arange(len(b.shape(z[0], min_rank=-axis)))
+        order, back = np.roll(axes, -axis - 1).tolist(), np.roll(axes, axis + 1).tolist()
         gains = np.full(length, 1 / length if sign == INVERSE else 1)
         turned = _along_last(b, [b.transpose(part, order) for part in z], length, sign, gains, length)
-        z = [b.transpose(part, order) for part in turned]
+        z = [b.transpose(part, back) for part in turned]
     return z
 
 
@@ -127,6 +131,11 @@ def _checked(lengths: list[int], rank: int) -> list[int]:
     if len(lengths) != rank or not 0 < min(lengths) <= max(lengths) <= _MAX_WEIGHTS:
         raise Declined(f"it asks for a transform of lengths {lengths}")
     return lengths
+
+
+def _lengths(b: Builder, fft_length: Tensor, rank: int) -> list[int]:
+    b.require_rank(1, fft_length)
+    return _checked(b.known(fft_length, "fft_length").tolist(), rank)
 
 
 def _rank(op: str) -> int:
@@ -143,13 +152,13 @@ def complex_transform(b: Builder, z: Tensor, *, op: str) -> Tensor:
 def real_transform(b: Builder, x: Tensor, fft_length: Tensor, *, op: str) -> Tensor:
     if x.dtype != "float32":
         raise Declined(f"builtins cannot transform {x.dtype}")
-    *outer, length = _checked(b.known(fft_length, "fft_length").tolist(), _rank(op))
+    *outer, length = _lengths(b, fft_length, _rank(op))
     return joined(b, *_along_each(b, real_spectrum(b, x, length), outer, FORWARD, 1))
 
 
 @rule("IRFFT", "IRFFT2D", "IRFFT3D", ignores=("Treal",))
 def inverse_real_transform(b: Builder, z: Tensor, fft_length: Tensor, *, op: str) -> Tensor:
-    *outer, length = _checked(b.known(fft_length, "fft_length").tolist(), _rank(op))
+    *outer, length = _lengths(b, fft_length, _rank(op))
     # A bin also stands for its mirror image, unless it is its own.
     gains = np.where(2 * np.arange(length // 2 + 1) % length, 2, 1) / length
     return _along_last(b, _along_each(b, parts(b, z), outer, INVERSE, 1), length, INVERSE, gains, length, 1)[0]
@@ -160,7 +169,7 @@ def faster_than_the_builtin(b: Builder, op: Operator) -> Tensor | None:
     """The builtin works in double precision, a frame at a time. It is how a converter writes a plain RFFT."""
     if not b.target.in_process:
         return None
-    x, (height, length) = op.inputs[0], _checked(b.known(op.inputs[1], "fft_length").tolist(), 2)
+    x, (height, length) = op.inputs[0], _lengths(b, op.inputs[1], 2)
     if height != 1 or b.shape(x)[-2:] != (1, length) or x.dtype != "float32" or length.bit_count() != 1:
         return None
     # Like the builtin, this negates the imaginary parts last, so that those that are zero are -0.

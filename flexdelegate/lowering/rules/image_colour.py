@@ -9,8 +9,9 @@ import numpy as np
 
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.registry import rule
-from flexdelegate.lowering.target import Declined
-from flexdelegate.ops.dims import is_known
+from flexdelegate.lowering.rules import ranks
+from flexdelegate.lowering.rules.guards import fitted
+from flexdelegate.lowering.rules.math_terms import Term
 from subgraphs import Tensor
 
 _TINY = float(np.finfo(np.float32).tiny)
@@ -23,15 +24,16 @@ def _widened(b: Builder, images: Tensor) -> Tensor:
 
 
 def _planes(b: Builder, images: Tensor, min_rank: int, *scalars: Tensor) -> list[Tensor]:
-    shape = b.shape(images)
-    if len(shape) < min_rank or (is_known(shape[-1]) and shape[-1] != 3) or any(map(b.rank, scalars)):
-        raise Declined("its operands have the wrong shapes")
+    b.require_rank(0, *scalars)
+    images = fitted(b, images, b.shape(images, min_rank=min_rank)[-1:], [3], "the number of channels")
     pixels = b.reshape(_widened(b, images), [-1, 3])
     return b.ops("SPLIT", 0, b.transpose(pixels, [1, 0]), count=3, numSplits=3)
 
 
-def _like(b: Builder, images: Tensor, planes: Sequence[Tensor]) -> Tensor:
-    pixels = b.cast(b.transpose(b.concat(planes, 0), [1, 0]), images.dtype)
+def _like(b: Builder, images: Tensor, planes: Sequence[Tensor], *sources: Tensor) -> Tensor:
+    """A pixel for which any source is NaN has it in every channel."""
+    result = Term(b, b.concat(planes, 0)).keeping_nan(*[Term(b, x) for x in sources])
+    pixels = b.cast(b.transpose(result.tensor, [1, 0]), images.dtype)
     return b.reshape(pixels, [*b.shape(images)[:-1], 3])
 
 
@@ -68,7 +70,8 @@ def rgb_to_hsv(b: Builder, images: Tensor) -> Tensor:
     b.prefer_kernel()
     rgb = _planes(b, images, 1)
     _, high, spread = _extremes(b, rgb)
-    return _like(b, images, [_hue(b, rgb), _ratio(b, b.op("MUL", spread, _is_positive(b, high)), high), high])
+    saturation = _ratio(b, b.op("MUL", spread, _is_positive(b, high)), high)
+    return _like(b, images, [_hue(b, rgb), saturation, high], *rgb)
 
 
 @rule("HSVToRGB")
@@ -80,7 +83,7 @@ def hsv_to_rgb(b: Builder, images: Tensor) -> Tensor:
     distances = [from_red, *[b.op("SUB", hue, primary) for primary in _PRIMARIES[1:]]]
     grey = b.op("SUB", 1.0, saturation)
     shades = [b.op("ADD", b.op("MUL", _pure(b, distance), saturation), grey) for distance in distances]
-    return _like(b, images, [b.op("MUL", shade, value) for shade in shades])
+    return _like(b, images, [b.op("MUL", shade, value) for shade in shades], hue)
 
 
 @rule("AdjustHue")
@@ -91,7 +94,7 @@ def adjust_hue(b: Builder, images: Tensor, delta: Tensor) -> Tensor:
     hue, turn = _hue(b, rgb), b.op("SUB", delta, b.op("FLOOR", delta))
     distances = [b.op("ADD", hue, b.op("SUB", turn, primary)) for primary in _PRIMARIES]
     pure = [_pure(b, b.op("SUB", distance, b.op("ROUND", distance))) for distance in distances]
-    return _like(b, images, [b.op("ADD", b.op("MUL", plane, spread), low) for plane in pure])
+    return _like(b, images, [b.op("ADD", b.op("MUL", plane, spread), low) for plane in pure], *rgb, delta)
 
 
 @rule("AdjustSaturation")
@@ -101,22 +104,24 @@ def adjust_saturation(b: Builder, images: Tensor, scale: Tensor) -> Tensor:
     _, high, spread = _extremes(b, rgb)
     # Hue and value stay, so each channel's distance below the greatest is scaled, at most until the least is 0.
     factor = _ratio(b, b.op("RELU", b.op("MINIMUM", high, b.op("MUL", spread, scale))), spread)
-    return _like(b, images, [b.op("ADD", b.op("MUL", b.op("SUB", plane, high), factor), high) for plane in rgb])
+    planes = [b.op("ADD", b.op("MUL", b.op("SUB", plane, high), factor), high) for plane in rgb]
+    return _like(b, images, planes, *rgb, scale)
 
 
 @rule("AdjustContrastv2")
 def adjust_contrast(b: Builder, images: Tensor, factor: Tensor) -> Tensor:
     b.prefer_kernel()
-    *leading, height, width, channels = shape = b.shape(images)
-    if b.rank(factor):
-        raise Declined("contrast_factor is not a scalar")
+    shape = b.shape(images, min_rank=3)
+    b.require_rank(0, factor)
     if 0 in shape:
         return images
-    x = b.reshape(images, [b.calc("MUL", 1, *leading), height, width, channels]) if len(shape) != 4 else images
-    means = b.reduce("MEAN", x, [1, 2], keep=True)
+    # At rank 4, the XNNPACK of tflite-runtime would take the mean for a pool, and lose NaN.
+    x = ranks.merged(b, images, len(shape) - 3, len(shape) - 1)
+    means = b.reduce("MEAN", x, [1], keep=True)
     return b.reshape(b.op("ADD", b.op("MUL", b.op("SUB", x, means), factor), means), shape)
 
 
 @rule("AdjustContrast")
 def adjust_contrast_within(b: Builder, images: Tensor, factor: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    return b.op("MAXIMUM", b.op("MINIMUM", adjust_contrast(b, b.cast(images, "float32"), factor), high), low)
+    b.require_rank(0, low, high)
+    return Term(b, adjust_contrast(b, b.cast(images, "float32"), factor)).clipped(Term(b, low), Term(b, high)).tensor

@@ -1,38 +1,37 @@
-"""Resizing images, and the gradients of it, an axis at a time."""
+"""Resizing images, and the gradients of it, an axis at a time.
+
+Each output gathers its own taps. In a product with a matrix of weights, the zeros would spread a NaN to whole lines.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
-from flexdelegate import limits
 from flexdelegate.kernels.image import interpolation
-from flexdelegate.kernels.values import Array
 from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.registry import rule
+from flexdelegate.lowering.rules import ranks
+from flexdelegate.lowering.rules.guards import at_least, fitted, require_equal
+from flexdelegate.lowering.rules.math_terms import require_dtype
 from flexdelegate.lowering.target import Declined
 from flexdelegate.ops.dims import is_known
 from subgraphs import Tensor
 
-_SMALL_MATRIX = 1 << 12
-"""A larger matrix is stored as its band."""
-_FAR = float(1 << 30)
+_UNROLLED_TAPS = 32
+"""More taps are gathered at once, which takes few ops but more memory."""
 
 Axis = tuple[int, Size, Size]
 """An axis, with its old and its new size."""
 
 
 def pair_of_sizes(b: Builder, size: Tensor) -> list[Size]:
+    size = fitted(b, size, b.shape(size), [2], "the size")
     sizes = [b.size(b.gather(size, i)) for i in range(2)]
-    if (
-        b.rank(size) != 1
-        or any(is_known(n) and n != 2 for n in b.shape(size))
-        or any(is_known(n) and n < 1 for n in sizes)
-    ):
-        raise Declined("its size is not a positive height and width")
-    return sizes
+    # A size that is another tensor's stays as it is, so that the two are known to be equal.
+    return [at_least(b, n, 1, "a size is not positive") if is_known(n) or b.elements(n) == [None] else n for n in sizes]
 
 
 def as_float(b: Builder, size: Size) -> Tensor:
@@ -41,7 +40,7 @@ def as_float(b: Builder, size: Size) -> Tensor:
 
 
 def _axes(b: Builder, images: Tensor, sizes: list[Size], align_corners: bool = False, half: bool = False) -> list[Axis]:
-    if b.rank(images) != 4 or 0 in b.shape(images) or (align_corners and half):
+    if 0 in (*b.shape(images, 4), *sizes) or (align_corners and half):
         raise Declined("its images are empty, or its attributes invalid")
     return [(axis, b.shape(images)[axis], size) for axis, size in enumerate(sizes, 1)]
 
@@ -50,42 +49,50 @@ def _static(b: Builder, axes: list[Axis]) -> list[tuple[int, int, int]]:
     return [(axis, b.static(old, "the image's size"), b.static(new, "the new size")) for axis, old, new in axes]
 
 
-def _along(b: Builder, x: Tensor, axis: int, product: Callable[[Tensor], Tensor]) -> Tensor:
-    order = [0, 3, 2, 1] if axis == 1 else [0, 1, 3, 2]
-    return b.transpose(product(b.transpose(x, order)), order)
-
-
 def _weighted(b: Builder, x: Tensor, axis: int, indices: Tensor, weights: Tensor) -> Tensor:
     """The sum over taps. Indices and weights are [taps, outputs]."""
-    total = None
-    for tap in range(b.shape(indices)[0]):
+    (taps, count), shape = b.shape(indices), b.shape(x)
+    if not is_known(taps) or taps > _UNROLLED_TAPS:
+        lines = b.gather(ranks.merged(b, x, axis, axis + 1), indices, 1)
+        summed = b.reduce("SUM", b.op("MUL", lines, b.expand(weights, 2)), [1])
+        return b.reshape(summed, [*shape[:axis], count, *shape[axis + 1 :]])
+
+    def term(tap: int) -> Tensor:
         share = b.reshape(b.gather(weights, tap), [-1, *[1] * (3 - axis)])
-        term = b.op("MUL", b.gather(x, b.gather(indices, tap), axis), share)
-        total = b.op("ADD", total, term) if total else term
-    assert total
-    return total
+        return b.op("MUL", b.gather(x, b.gather(indices, tap), axis), share)
+
+    return reduce(partial(b.op, "ADD"), map(term, range(taps)))
 
 
-def _by_matrix(b: Builder, x: Tensor, axis: int, matrix: Array) -> Tensor:
-    """`matrix` is [outputs, inputs]."""
-    used, size = matrix != 0, matrix.shape[1]
-    first, stop = used.argmax(1), size - used[:, ::-1].argmax(1)
-    taps = int(np.max(stop - first, where=used.any(1), initial=1))
-    if matrix.size <= _SMALL_MATRIX or 4 * taps > size:
-        weights = np.ascontiguousarray(matrix)
-        return _along(b, x, axis, lambda lines: b.op("FULLY_CONNECTED", lines, weights, None, keepNumDims=True))
-    indices = np.minimum(first, size - taps) + np.arange(taps)[:, None]
-    return _weighted(b, x, axis, b.constant(indices, "int32"), b.constant(matrix[np.arange(len(matrix)), indices]))
+def _with_blank(b: Builder, x: Tensor, axis: int) -> Tensor:
+    """With a line of zeros at the end, for the taps that an output does not use."""
+    return ranks.pad(b, x, {axis: (0, 1)})
 
 
-def _matrix(table: Callable[..., interpolation.Taps], size: int, new_size: int, *attributes: object) -> Array:
-    limits.checked_shape((size, new_size), 4)
-    return table(size, new_size, *attributes).matrix()
+def _by_table(b: Builder, x: Tensor, axis: int, table: interpolation.Taps, backward: bool = False) -> Tensor:
+    """The taps applied along an axis, or their transpose."""
+    targets, sources, count = table.used.nonzero()[0], table.indices[table.used], len(table.indices)
+    if backward:
+        targets, sources, count = sources, targets, table.size
+    order, lengths = targets.argsort(kind="stable"), np.bincount(targets, minlength=count)
+    # An output with few taps repeats its last, sharing out the weight. One with none reads a blank line.
+    taps, last = np.arange(max(lengths.max(), 1))[:, None], lengths - 1
+    picks = np.where(lengths > 0, lengths.cumsum() - lengths + np.minimum(taps, last), len(order))
+    indices = np.append(sources[order], b.shape(x)[axis])[picks]
+    weights = np.append(table.weights[table.used][order], 0)[picks] / np.where(taps < last, 1, len(taps) - last)
+    if not lengths.all():
+        x = _with_blank(b, x, axis)
+    return _weighted(b, x, axis, b.constant(indices, "int32"), b.constant(weights, "float32"))
+
+
+def _spans(b: Builder, size: Size, new_size: Size, align_corners: bool) -> list[Size]:
+    """An old length, and the new one that it is stretched to."""
+    ends = b.calc("SUB", b.calc("MINIMUM", size, new_size, 2), 1) if align_corners else 0
+    return [b.calc("SUB", size, ends), b.calc("SUB", new_size, ends)]
 
 
 def _step(b: Builder, size: Size, new_size: Size, align_corners: bool) -> Tensor:
-    ends = b.calc("SUB", b.calc("MINIMUM", size, new_size, 2), 1) if align_corners else 0
-    return b.op("DIV", as_float(b, b.calc("SUB", size, ends)), as_float(b, b.calc("SUB", new_size, ends)))
+    return b.op("DIV", *(as_float(b, span) for span in _spans(b, size, new_size, align_corners)))
 
 
 def _positions(b: Builder, count: Size) -> Tensor:
@@ -153,20 +160,22 @@ def resize_bicubic(
     x, attributes = b.cast(images, "float32"), (align_corners, half_pixel_centers)
     for axis, old, new in _axes(b, images, pair_of_sizes(b, size), *attributes):
         if is_known(old) and is_known(new):
-            x = _by_matrix(b, x, axis, _matrix(interpolation.bicubic_taps, old, new, *attributes))
+            x = _by_table(b, x, axis, interpolation.bicubic_taps(old, new, *attributes))
         else:
             x = _weighted(b, x, axis, *_bicubic_taps(b, old, new, *attributes))
     return x
 
 
-def _area_matrix(b: Builder, size: Size, new_size: Size, align_corners: bool) -> Tensor:
-    """[inputs, outputs]: how much of each new pixel an old one covers. The last old pixel goes on for ever."""
-    step, left, new = _step(b, size, new_size, align_corners), b.expand(_positions(b, size), 1), _positions(b, new_size)
-    right = b.op("ADD", left, 1.0)
-    right = b.op("SELECT_V2", b.op("LESS", right, as_float(b, size)), right, _FAR)
+def _area_taps(b: Builder, size: Size, new_size: Size, align_corners: bool) -> tuple[Tensor, Tensor]:
+    """`interpolation.area_taps` at run time. An unused tap has the index `size`."""
+    spans = _spans(b, size, new_size, align_corners)
+    step, new = _step(b, size, new_size, align_corners), _positions(b, new_size)
     start, stop = b.op("MUL", new, step), b.op("MUL", b.op("ADD", new, 1.0), step)
-    covered = b.op("RELU", b.op("SUB", b.op("MINIMUM", right, stop), b.op("MAXIMUM", left, start)))
-    return b.op("DIV", covered, step)
+    offsets = b.expand(_positions(b, b.calc("ADD", b.calc("FLOOR_DIV", *spans), 2)), 1)
+    left = b.op("ADD", b.op("FLOOR", start), offsets)
+    covered = b.op("SUB", b.op("MINIMUM", b.op("ADD", left, 1.0), stop), b.op("MAXIMUM", left, start))
+    indices = b.op("MINIMUM", b.cast(left, "int32"), b.calc("SUB", size, 1))
+    return b.op("SELECT_V2", b.op("LESS", left, stop), indices, b.size(size)), b.op("DIV", covered, step)
 
 
 @rule("ResizeArea")
@@ -175,10 +184,9 @@ def resize_area(b: Builder, images: Tensor, size: Tensor, *, align_corners: bool
     x = b.cast(images, "float32")
     for axis, old, new in _axes(b, images, pair_of_sizes(b, size)):
         if is_known(old) and is_known(new):
-            x = _by_matrix(b, x, axis, _matrix(interpolation.area_taps, old, new, align_corners))
+            x = _by_table(b, x, axis, interpolation.area_taps(old, new, align_corners))
         else:
-            matrix = _area_matrix(b, old, new, align_corners)
-            x = _along(b, x, axis, lambda lines, matrix=matrix: b.op("BATCH_MATMUL", lines, matrix))  # type: ignore[misc]
+            x = _weighted(b, _with_blank(b, x, axis), axis, *_area_taps(b, old, new, align_corners))
     return x
 
 
@@ -188,9 +196,11 @@ def scale_and_translate(
 ) -> Tensor:
     b.prefer_kernel()
     x, axes = b.cast(images, "float32"), _static(b, _axes(b, images, pair_of_sizes(b, size)))
-    moves = zip(b.known(scale, "scale").tolist(), b.known(translation, "translation").tolist(), strict=True)
-    for (axis, old, new), move in zip(axes, moves, strict=True):
-        x = _by_matrix(b, x, axis, _matrix(interpolation.filter_taps, old, new, *move, kernel_type, antialias))
+    for pair in scale, translation:
+        require_equal(b.shape(pair), [2], "the scale or translation")
+    moves = zip(b.known(scale, "scale").tolist(), b.known(translation, "translation").tolist())
+    for (axis, old, new), (factor, shift) in zip(axes, moves):
+        x = _by_table(b, x, axis, interpolation.filter_taps(old, new, factor, shift, kernel_type, antialias))
     return x
 
 
@@ -212,7 +222,8 @@ def resize_grad(
 ) -> Tensor:
     """`original` is the image, or for the nearest neighbour its size."""
     b.prefer_kernel()
-    sizes = pair_of_sizes(b, original) if _TABLES[op] is _nearest_taps else list(b.shape(original)[1:3])
+    require_dtype(grads, "float32")
+    sizes = pair_of_sizes(b, original) if _TABLES[op] is _nearest_taps else list(b.shape(original, 4)[1:3])
     for axis, new, old in _static(b, _axes(b, grads, sizes)):
-        grads = _by_matrix(b, grads, axis, _matrix(_TABLES[op], old, new, align_corners, half_pixel_centers).T)
+        grads = _by_table(b, grads, axis, _TABLES[op](old, new, align_corners, half_pixel_centers), backward=True)
     return grads

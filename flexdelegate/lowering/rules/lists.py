@@ -8,6 +8,7 @@ from typing import Any
 from flexdelegate.lowering import rows
 from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.registry import rule
+from flexdelegate.lowering.rules.guards import at_least, fitted
 from flexdelegate.lowering.target import Declined
 from flexdelegate.lowering.virtual import Virtual
 from flexdelegate.ops.dims import Dims, firmest, is_known
@@ -35,6 +36,8 @@ class ListValue(Virtual):
     """`declared` is all that the list was made with: no size in it was left to run time."""
     capacity: Tensor | None = None
     """The most elements that pushes may give it, or -1."""
+    loops_at_birth: int = 0
+    """How many loops lie round the op that gave it a capacity."""
     may_overflow: bool = False
     """A loop has pushed onto it since its length was last held to the capacity."""
 
@@ -85,6 +88,8 @@ class ListValue(Virtual):
         """All the rows that count."""
         buffer = self.with_buffer(b, hint).buffer
         assert buffer
+        if not self.stretches:
+            _merged(hint, b.shape(buffer)[1:])
         return b.narrow(buffer, 0, 0, b.sizes(self.length)[0]) if self.has_spare_rows else buffer
 
     def row(self, b: Builder, index: Tensor, hint: Dims | None) -> Tensor:
@@ -119,6 +124,7 @@ class ListValue(Virtual):
     def stored(self, b: Builder, index: Tensor, item: Tensor, may_grow: bool) -> ListValue:
         if item.dtype != self.dtype:
             raise Declined(f"it stores {item.dtype} in a list of {self.dtype}")
+        _merged(self.declared, b.shape(item))
         rows_now = b.shape(self.buffer) if self.buffer and not (self.has_spare_rows or self.stretches) else ()
         if rows_now[:1] == (1,) and b.size(index) == 0 and len(rows_now) == b.rank(item) + 1:
             # The only element is replaced, so there is no other whose shape it must share.
@@ -155,9 +161,13 @@ def _merged(*shapes: Dims | None) -> Dims | None:
 
 def element_shape(b: Builder, shape: Tensor) -> Dims | None:
     """What a shape argument tells for certain."""
-    if not shape.shape or not shape.is_static:
+    if not shape.is_static:
         return None
-    return tuple(None if dim == -1 else dim for dim in b.elements(shape))
+    sizes = b.elements(shape)
+    is_negative = any(is_known(size) and size < -1 for size in sizes)
+    if is_negative or b.rank(shape) > 1 or (shape.shape == () and sizes not in ([-1], [None])):
+        raise Declined("its element_shape is not a shape")
+    return tuple(None if size == -1 else size for size in sizes) if shape.shape else None
 
 
 def _declared_by(b: Builder, shape: Tensor, new: ListValue) -> ListValue:
@@ -180,7 +190,7 @@ def new_list(b: Builder, dtype: str, declared: Dims | None, length: Size) -> Lis
 
 
 def from_rows(b: Builder, tensor: Tensor, declared: Dims | None) -> ListValue:
-    rows.check_rows(tensor.dtype, b.rank(tensor))
+    rows.check_rows(tensor.dtype, len(b.shape(tensor, min_rank=1)))
     _merged(declared, b.shape(tensor)[1:])
     return ListValue(tensor.dtype, declared, rows.scalar(b, b.shape(tensor)[0]), tensor)
 
@@ -192,12 +202,13 @@ def gathered(b: Builder, source: ListValue, indices: Tensor, hint: Dims | None) 
 
 
 def scattered(b: Builder, source: ListValue, tensor: Tensor, indices: Tensor, may_grow: bool) -> ListValue:
-    count, counting = b.shape(tensor)[0], b.producer(indices, "RANGE")
+    count, counting = b.shape(tensor, min_rank=1)[0], b.producer(indices, "RANGE")
     in_order = counting and [b.size(x) for x in counting.inputs[::2]] == [0, 1] and indices.shape == (count,)
     if is_known(count) and (known := b.value(indices)) is not None:
         in_order = known.tolist() == list(range(count))
     if in_order and not source.buffer and b.sizes(source.length)[0] in (count, *[0] * may_grow):
         return from_rows(b, tensor, source.declared)
+    indices = fitted(b, indices, b.shape(indices), [count], "the indices' shape")
 
     def store(inner: Builder, i: Tensor, target: ListValue) -> list[ListValue]:
         return [target.stored(inner, inner.gather(indices, i), inner.gather(tensor, i), may_grow)]
@@ -209,9 +220,14 @@ def concatenated(b: Builder, source: ListValue, hint: Dims | None) -> tuple[Tens
     if source.is_unproven or not source.buffer:
         raise Declined("its elements may differ in length")
     stacked = source.elements(b, hint)
-    count, each, *rest = b.shape(stacked)
+    count, each, *rest = b.shape(stacked, min_rank=2)
     lengths = b.fill([count], b.cast(rows.scalar(b, each), "int64"), "int64")
     return b.reshape(stacked, [b.calc("MUL", count, each), *rest]), lengths
+
+
+def _loops_round(b: Builder) -> int:
+    outer = _loops_round(b.parent) if b.parent else 0
+    return outer + 1 if b.is_loop else outer
 
 
 @rule("TensorListReserve")
@@ -222,7 +238,9 @@ def reserve(b: Builder, shape: Tensor, count: Tensor, *, element_dtype: DType) -
 @rule("EmptyTensorList")
 def empty(b: Builder, shape: Tensor, max_num_elements: Tensor, *, element_dtype: DType) -> ListValue:
     new = _declared_by(b, shape, new_list(b, str(element_dtype), element_shape(b, shape), 0))
-    return new if b.size(max_num_elements) == -1 else replace(new, capacity=rows.scalar(b, max_num_elements))
+    if b.size(max_num_elements) == -1:
+        return new
+    return replace(new, capacity=rows.scalar(b, max_num_elements), loops_at_birth=_loops_round(b))
 
 
 @rule("TensorListFromTensor")
@@ -257,9 +275,9 @@ def get_item(b: Builder, source: Any, index: Tensor, shape: Tensor, *, element_d
 @rule("TensorListPushBack", takes=_LIST)
 def push_back(b: Builder, source: Any, item: Tensor) -> ListValue:
     new = as_list(source).stored(b, as_list(source).length, item, may_grow=True)
-    if new.capacity and not b.in_loop:
-        raise Declined("only a loop's pushes can be held to a list's capacity")
-    return replace(new, may_overflow=bool(new.capacity))
+    new = replace(new, may_overflow=bool(new.capacity))
+    # A loop that carries the list checks its length once, at the end.
+    return new if _loops_round(b) > new.loops_at_birth else new.after_loop(b)
 
 
 @rule("TensorListPopBack", takes=_LIST)
@@ -276,9 +294,7 @@ def stack(b: Builder, source: Any, shape: Tensor, *, element_dtype: DType, num_e
     count, *rest = b.shape(stacked)
     if num_elements in (-1, count):
         return stacked
-    if is_known(count):
-        raise Declined(f"it expects {num_elements} elements, and the list has {count}")
-    return b.op("RESHAPE", stacked, b.vector([num_elements, *rest]))
+    return b.reshape(fitted(b, stacked, [count], [num_elements], "the list"), [num_elements, *rest])
 
 
 @rule("TensorListGather", takes=_LIST)
@@ -302,8 +318,8 @@ def scatter_into(b: Builder, source: Any, tensor: Tensor, indices: Tensor) -> Li
 
 @rule("TensorListResize", takes=_LIST)
 def resize(b: Builder, source: Any, size: Tensor) -> ListValue:
-    source = as_list(source)
-    new = replace(source, length=new_list(b, source.dtype, None, size).length)
+    source, size = as_list(source), at_least(b, b.size(size), 0, "its length is negative")
+    new = replace(source, length=rows.scalar(b, size))
     if not source.buffer:
         return new
     buffer = b.narrow(rows.grow(b, source.elements(b, None), size), 0, 0, b.sizes(new.length)[0])

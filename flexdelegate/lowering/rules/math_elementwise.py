@@ -9,16 +9,17 @@ import numpy as np
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import ranks
+from flexdelegate.lowering.rules.guards import at_least, require_equal
 from flexdelegate.lowering.rules.math_terms import (
     Formula,
     Term,
     builtin,
-    checked,
     elementwise,
     evaluate,
     evaluate_unclamped,
     formula_rules,
     require_dtype,
+    require_one_shape,
 )
 from flexdelegate.lowering.target import Declined
 from flexdelegate.ops.dims import is_known
@@ -38,8 +39,11 @@ def _square(x: Term) -> Term:
 
 
 def _rsqrt(x: Term) -> Term:
-    """XNNPACK's RSQRT can give NaN at zero."""
-    return 1 / x.op("SQRT") if x.b.target.in_process else x.op("RSQRT")
+    """At zero, XNNPACK's RSQRT gives NaN, and without XNNPACK a DIV gives the largest float.
+
+    LEAKY_RELU does not clamp, so doubling a half with it, once for each sign, reaches infinity.
+    """
+    return (-(-0.5 / x.op("SQRT")).op("LEAKY_RELU", alpha=2.0)).op("LEAKY_RELU", alpha=2.0)
 
 
 def _is_finite(x: Term) -> Term:
@@ -66,7 +70,7 @@ def _truncate_mod(x: Term, y: Term) -> Term:
 def _divide(x: Term, y: Term) -> Term:
     """No builtin divides int64, so float32 estimates are refined, some 20 bits at a time, until nothing is left."""
     if x.tensor.dtype != "int64":
-        return x / y
+        return x / (y if x.is_float else y.checked(y.equals(0), "it divides by zero"))  # The builtin can abort.
     x.b.prefer_kernel()
     multiple, divisor = x - _truncate_mod(x, y), y.cast("float32")
     # The first estimate errs toward zero, so that int64 can hold it.
@@ -94,10 +98,6 @@ def _power(x: Term, y: Term) -> Term:
         return _square(x) if exponent == 2 else _square(x) * x
     x.b.prefer_kernel()
     return x.op("POW", y)
-
-
-def _clip(x: Term, low: Term, high: Term) -> Term:
-    return x.op("MINIMUM", high).op("MAXIMUM", low)
 
 
 formula_rules(
@@ -149,10 +149,13 @@ formula_rules(
     },
     kernel_first=True,
 )
-formula_rules(
-    {"Maximum": builtin("MAXIMUM"), "Minimum": builtin("MINIMUM"), "ClipByValue": _clip, "Tanh": builtin("TANH")},
-    loses_nan=True,
-)
+formula_rules({"Maximum": builtin("MAXIMUM"), "Minimum": builtin("MINIMUM"), "Tanh": builtin("TANH")}, loses_nan=True)
+
+
+@rule("ClipByValue")
+def clip_by_value(b: Builder, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    require_one_shape(x, *[bound for bound in (low, high) if bound.shape != ()])
+    return evaluate_unclamped(b, Term.clipped, x, low, high)
 
 
 def _bitwise_and(x: Term, y: Term) -> Term:
@@ -200,13 +203,14 @@ def equality(b: Builder, x: Tensor, y: Tensor, *, op: str, incompatible_shape_er
 def approximate_equality(b: Builder, x: Tensor, y: Tensor, *, tolerance: float) -> Tensor:
     b.prefer_kernel()
     require_dtype(x, "float32")
+    require_one_shape(x, y)
     return (abs(Term(b, x) - y) <= tolerance).tensor
 
 
 @rule("CheckNumerics", "CheckNumericsV2", ignores=("message",))
 def check_numerics(b: Builder, x: Tensor) -> Tensor:
     b.prefer_kernel()
-    return evaluate(b, lambda x: checked(x, _is_finite(x).op("LOGICAL_NOT")), x)
+    return evaluate(b, lambda x: x.checked(_is_finite(x).op("LOGICAL_NOT"), "a value is not finite"), x)
 
 
 @rule("SelectV2")
@@ -217,7 +221,11 @@ def select_broadcasting(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> 
 @rule("Select")
 def select(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """A vector of conditions chooses whole rows."""
+    require_one_shape(x, y)
+    if b.rank(condition) > 1:
+        require_one_shape(condition, x)
     if b.rank(condition) == 1:
+        require_equal(b.shape(condition), b.shape(x)[:1], "the condition")
         condition = b.reshape(condition, [*b.shape(condition), *[1] * (b.rank(x) - 1)])
     return select_broadcasting(b, condition, x, y)
 
@@ -226,6 +234,7 @@ def select(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 @rule("AccumulateNV2", ignores=("shape",))
 def add_n(b: Builder, terms: list[Tensor]) -> Tensor:
     """XNNPACK takes ADD but not ADD_N."""
+    require_one_shape(*terms)
     return evaluate_unclamped(b, lambda *terms: reduce(builtin("ADD"), terms), *terms)
 
 
@@ -242,7 +251,7 @@ def cast(b: Builder, x: Tensor, *, DstT: DType, Truncate: bool) -> Tensor:
 @rule("Bitcast")
 def bitcast(b: Builder, x: Tensor, *, type: DType) -> Tensor:
     ratio, shape = numpy_dtype(x.dtype).itemsize / type.dtype.itemsize, b.shape(x)
-    if ratio < 1 and shape[-1] != 1 / ratio:
+    if ratio < 1 and shape[-1:] != (1 / ratio,):
         raise Declined("the last dimension is not known to fit the new dtype")
     result = b.op("BITCAST", x, dtype=str(type))
     return b.reshape(result, shape[:-1] if ratio < 1 else (*shape, int(ratio)) if ratio > 1 else shape)
@@ -250,11 +259,14 @@ def bitcast(b: Builder, x: Tensor, *, type: DType) -> Tensor:
 
 @rule("Range")
 def range_(b: Builder, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+    start, limit, delta = (b.reshape(x, []) for x in (start, limit, delta))
     if start.dtype == "int32":
         return b.op("RANGE", start, limit, delta)
     b.prefer_kernel()
     require_dtype(start, "float32", "int64")
-    first, last, step = (Term(b, b.reshape(x, [])) for x in (start, limit, delta))
+    first, last, step = (Term(b, x) for x in (start, limit, delta))
+    leads_there = ((step > 0) & (first <= last)) | ((step < 0) & (first >= last))
+    step = step.checked(leads_there.op("LOGICAL_NOT"), "its steps do not lead to the limit")
     # For floats, the builtin would add the step again and again, so that its error grows.
     count = -_floor_div(first - last, step)
     return (Term(b, b.arange(count.cast("int32").tensor)).cast(start.dtype) * step + first).tensor
@@ -264,6 +276,8 @@ def range_(b: Builder, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
 def lin_space(b: Builder, start: Tensor, stop: Tensor, num: Tensor) -> Tensor:
     b.prefer_kernel()
     require_dtype(start, "float32")
-    places = Term(b, b.arange(num)).cast("float32")
+    b.require_rank(0, start, stop, num)
+    places = Term(b, b.arange(at_least(b, b.size(num), 1, "num is not positive"))).cast("float32")
     last = (Term(b, num) - 1).op("MAXIMUM", 1).cast("float32")
-    return places.equals(last).choose(stop, (Term(b, stop) - start) / last * places + start).tensor
+    between = (Term(b, stop) - start) / last * places + start
+    return places.equals(0).choose(start, places.equals(last).choose(stop, between)).tensor

@@ -27,7 +27,9 @@ _error_functions: WeakKeyDictionary[Facts, dict[Tensor, tuple[float, float, Tens
 
 def _erf(x: Term) -> Term:
     """The kernel's formula. Past 4 the result is 1 whatever the polynomial, which then need not grow."""
-    return (abs(x).op("MINIMUM", 4).op("SQUARE").polynomial(kernels.ERF) * x).op("TANH")
+    result = (abs(x).op("MINIMUM", 4).op("SQUARE").polynomial(kernels.ERF) * x).op("TANH")
+    # Only the TANH of tflite-runtime's XNNPACK loses NaN.
+    return result if x.b.target.runtime == "ai-edge-litert" else result.keeping_nan(x)
 
 
 def _erfc(x: Term) -> Term:
@@ -39,8 +41,6 @@ def _erfc(x: Term) -> Term:
 
 @rule("Erf", "Erfc")
 def error_function(b: Builder, x: Tensor, *, op: str) -> Tensor:
-    if b.target.runtime == "tflite-runtime":  # Its TANH loses NaN.
-        b.prefer_kernel_outside_builtins(x)
     result = evaluate(b, _erf if op == "Erf" else _erfc, x)
     if x.dtype == "float32":
         _error_functions.setdefault(b.facts, {})[result] = (0, 1, x) if op == "Erf" else (1, -1, x)

@@ -9,8 +9,10 @@ import numpy as np
 
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.registry import rule
+from flexdelegate.lowering.rules import ranks
+from flexdelegate.lowering.rules.guards import fitted, require_equal
 from flexdelegate.lowering.rules.math_products import flipped
-from flexdelegate.lowering.rules.math_terms import Term, checked, require_dtype
+from flexdelegate.lowering.rules.math_terms import Term, require_dtype
 from flexdelegate.lowering.target import Declined
 from flexdelegate.ops.dims import Dims, firmest
 from subgraphs import Tensor
@@ -23,16 +25,21 @@ def _matrices(b: Builder, x: Tensor, adjoint: bool = False) -> tuple[Term, int]:
     """The square matrices, and their size."""
     b.prefer_kernel()
     require_dtype(x, "float32")
-    *batch, rows, columns = b.shape(x)
+    *batch, rows, columns = b.shape(x, min_rank=2)
     size = b.static(firmest([rows, columns]), "the size of the matrices")
     if not 0 < size <= (_MAX_SIZE_IN_PROCESS if b.target.in_process else _MAX_SIZE):
         raise Declined(f"matrices of size {size} are not unrolled")
-    square = b.reshape(x, [*batch, size, size])
+    square = b.reshape(fitted(b, x, [rows], [columns], "the matrix"), [*batch, size, size])
     return Term(b, flipped(b, square) if adjoint else square), size
 
 
 def _batch(x: Term) -> Dims:
     return x.b.shape(x.tensor)[:-2]
+
+
+def _stack(x: Term) -> Term:
+    """With one batch axis. At rank 4, the XNNPACK of tflite-runtime would take a SUM for a pool, and lose NaN."""
+    return x.reshape(ranks.count(x.b, _batch(x)), *x.b.shape(x.tensor)[-2:])
 
 
 def _joined(parts: Sequence[Term], axis: int) -> Term:
@@ -44,14 +51,15 @@ def _joined(parts: Sequence[Term], axis: int) -> Term:
 def cholesky(b: Builder, x: Tensor) -> Tensor:
     """Only the lower triangle is read. A matrix that is not positive definite gives NaN."""
     rest, size = _matrices(b, x)
-    columns = []
+    lower, columns = Term(b, b.constant(np.tri(size, dtype=bool))), []
+    rest = lower.choose(rest, 0)
     for k in range(size):
         column = rest.narrow(-1, k)
         root = column.narrow(-2, k).op("SQRT")
         columns.append(column * np.tri(size, dtype=np.float32)[:, k : k + 1] / root)
         rest = rest - columns[-1] * columns[-1].reshape(*_batch(rest), 1, size)
     # Any failure reaches the last root, as NaN or zero.
-    return (_joined(columns, -1) * (root / root)).tensor
+    return lower.choose(_joined(columns, -1) * (root / root), 0).tensor
 
 
 def _substituted(matrix: Term, rhs: Term, order: Sequence[int], is_unit: bool = False) -> Term:
@@ -66,10 +74,10 @@ def _substituted(matrix: Term, rhs: Term, order: Sequence[int], is_unit: bool = 
 
 def _right_sides(rhs: Tensor, matrix: Term, size: int) -> Term:
     b = matrix.b
-    *batch, _, columns = b.shape(rhs)
+    *batch, rows, columns = b.shape(rhs, min_rank=2)
     if 0 in b.shape(rhs):
         raise Declined("the right-hand sides are empty")
-    return Term(b, b.reshape(rhs, [*batch, size, columns]))
+    return Term(b, b.reshape(fitted(b, rhs, [rows], [size], "the right-hand sides"), [*batch, size, columns]))
 
 
 @rule("MatrixTriangularSolve", "BatchMatrixTriangularSolve")
@@ -113,10 +121,11 @@ def _solved(matrix: Term, size: int, rhs: Term) -> Tensor:
     b = matrix.b
     columns = b.shape(rhs.tensor)[-1]
     sides = Term(b, b.broadcast_to(rhs.tensor, [*_batch(matrix), size, columns]))
-    steps = list(_eliminated(_joined([matrix, sides], -1), size))
+    steps = list(_eliminated(_joined([_stack(matrix), _stack(sides)], -1), size))
     upper = _joined([step.row for step in steps], -2)
     solution = _substituted(upper, upper.narrow(-1, size, columns), range(size)[::-1], is_unit=True)
-    return checked(solution, _joined([step.peak for step in steps], -1).equals(0)).tensor
+    is_singular = _joined([step.peak for step in steps], -1).equals(0)
+    return solution.checked(is_singular, "a matrix is singular").reshape(*_batch(matrix), size, columns).tensor
 
 
 @rule("MatrixInverse", "BatchMatrixInverse")
@@ -128,6 +137,7 @@ def inverse(b: Builder, x: Tensor, *, adjoint: bool) -> Tensor:
 @rule("MatrixSolve", "BatchMatrixSolve")
 def solve(b: Builder, x: Tensor, rhs: Tensor, *, adjoint: bool) -> Tensor:
     matrix, size = _matrices(b, x, adjoint)
+    require_equal(b.shape(rhs)[:-2], _batch(matrix), "the batch")
     return _solved(matrix, size, _right_sides(rhs, matrix, size))
 
 
@@ -136,7 +146,7 @@ def _signed_pivots(b: Builder, x: Tensor) -> Term:
     matrix, size = _matrices(b, x)
     unused = Term(b, b.constant(np.ones((size, 1), np.float32)))
     pivots = []
-    for step in _eliminated(matrix, size, keeps_finite=True):
+    for step in _eliminated(_stack(matrix), size, keeps_finite=True):
         # Bringing the row to the top takes one swap for each unused row above it.
         above = step.chosen.op("CUMSUM", -2, exclusive=True, reverse=True)
         swaps = (above * unused).reduce("SUM", -2)
@@ -153,5 +163,6 @@ def determinant(b: Builder, x: Tensor) -> Tensor:
 @rule("LogMatrixDeterminant")
 def log_determinant(b: Builder, x: Tensor) -> list[Tensor]:
     pivots = _signed_pivots(b, x)
-    sign, log = pivots.op("SIGN").reduce("REDUCE_PROD", -1, keep=False), abs(pivots).op("LOG")
+    sign = pivots.op("SIGN").keeping_nan(pivots).reduce("REDUCE_PROD", -1, keep=False)
+    log = abs(pivots).op("LOG")
     return [sign.tensor, log.reduce("SUM", -1, keep=False).tensor]

@@ -12,7 +12,8 @@ from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.builtin_limits import LIMITS, supports
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import ranks
-from flexdelegate.lowering.rules.math_terms import Term, elementwise, evaluate, widened
+from flexdelegate.lowering.rules.guards import fitted, require_equal
+from flexdelegate.lowering.rules.math_terms import Term, elementwise, evaluate, require_one_shape, widened
 from flexdelegate.lowering.target import Declined
 from flexdelegate.ops.dims import broadcast, firmest, is_known
 from flexdelegate.protos.dtypes import DType
@@ -21,7 +22,7 @@ from subgraphs import Tensor
 
 def flipped(b: Builder, x: Tensor) -> Tensor:
     """Each matrix transposed."""
-    rank = b.rank(x)
+    rank = len(b.shape(x, min_rank=2))
     return ranks.transpose(b, x, [*range(rank - 2), rank - 1, rank - 2])
 
 
@@ -40,7 +41,7 @@ def _is_weights(b: Builder, x: Tensor) -> bool:
 
 def product(b: Builder, x: Tensor, y: Tensor, flip_y: bool = False) -> Tensor:
     """`x @ y` for stacks of matrices. XNNPACK takes a flipped `y`, but not a flipped `x`."""
-    (*x_batch, rows, inner), y_batch = b.shape(x), b.shape(y)[:-2]
+    (*x_batch, rows, inner), y_batch = b.shape(x, min_rank=2), b.shape(y, min_rank=2)[:-2]
     y_inner, columns = b.shape(y)[-2:][:: -1 if flip_y else 1]
     if is_known(inner) and is_known(y_inner) and inner != y_inner:
         raise Declined(f"the inner sizes {inner} and {y_inner} differ")
@@ -51,6 +52,7 @@ def product(b: Builder, x: Tensor, y: Tensor, flip_y: bool = False) -> Tensor:
     if x.dtype != "float32":
         b.prefer_kernel()
         limits.checked_shape([size for size in (*shape, inner) if is_known(size)], 8)
+        x = fitted(b, x, [inner], [y_inner], "the inner size")
         terms = elementwise(b, "MUL", b.expand(x, -2), b.expand(y if flip_y else flipped(b, y), -3))
         return b.reduce("SUM", terms, [len(shape)])
     if not y_batch and len(shape) > LIMITS["BATCH_MATMUL"].top_rank:
@@ -66,7 +68,21 @@ def product(b: Builder, x: Tensor, y: Tensor, flip_y: bool = False) -> Tensor:
     return b.reshape(b.op("BATCH_MATMUL", x, y, adjY=flip_y), shape)
 
 
-@rule("BatchMatMul", "BatchMatMulV2", ignores=("grad_x", "grad_y"))
+def product_keeping_nan(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+    """Of two stacks of rank 3. The BATCH_MATMUL of tflite-runtime turns NaN into infinity."""
+    result = Term(b, b.op("BATCH_MATMUL", x, y))
+    if b.target.runtime == "ai-edge-litert":
+        return result.tensor
+    return result.keeping_nan(Term(b, x).reduce("SUM", 2)).keeping_nan(Term(b, y).reduce("SUM", 1)).tensor
+
+
+@rule("BatchMatMul", ignores=("grad_x", "grad_y"))
+def batch_mat_mul_v1(b: Builder, x: Tensor, y: Tensor, *, adj_x: bool, adj_y: bool) -> Tensor:
+    x = fitted(b, x, b.shape(x)[:-2], b.shape(y)[:-2], "the batch")
+    return batch_mat_mul(b, x, y, adj_x=adj_x, adj_y=adj_y)
+
+
+@rule("BatchMatMulV2", ignores=("grad_x", "grad_y"))
 def batch_mat_mul(b: Builder, x: Tensor, y: Tensor, *, adj_x: bool, adj_y: bool) -> Tensor:
     left = widened(b, x)
     return b.cast(product(b, flipped(b, left) if adj_x else left, widened(b, y), adj_y), x.dtype)
@@ -88,8 +104,10 @@ def mat_mul(b: Builder, x: Tensor, y: Tensor, *, transpose_a: bool, transpose_b:
 
 @rule("Cross")
 def cross(b: Builder, x: Tensor, y: Tensor) -> Tensor:
-    if firmest([b.shape(x)[-1], b.shape(y)[-1]]) != 3:
+    require_one_shape(x, y)
+    if firmest([b.shape(z, min_rank=1)[-1] for z in (x, y)]) != 3:
         raise Declined("the last dimension is not known to be 3")
+    x = fitted(b, x, b.shape(x), b.shape(y), "an input")
 
     def turned(z: Term, by: int) -> Term:
         return Term(b, b.gather(z.tensor, np.roll(np.arange(3), -by), -1))
@@ -205,8 +223,9 @@ def _inflated(b: Builder, x: _Labelled, output: Labels) -> Tensor:
 
 @rule("Einsum")
 def einsum(b: Builder, inputs: list[Tensor], *, equation: str) -> Tensor:
-    spelled = zip(inputs, equation.partition("->")[0].split(","), strict=True)
-    inputs = [x if "..." in term else _ranked(b, x, len(term)) for x, term in spelled]
+    spelled = equation.partition("->")[0].split(",")
+    require_equal([len(spelled)], [len(inputs)], "the equation")
+    inputs = [x if "..." in term else _ranked(b, x, len(term)) for x, term in zip(inputs, spelled)]
     # Sizes may be symbols, so the parser is shown only the ranks.
     terms, output, _ = parse(equation, tuple((1,) * b.rank(x) for x in inputs))
     sizes: dict[Any, int] = {}

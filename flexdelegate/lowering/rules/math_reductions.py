@@ -8,6 +8,9 @@ import numpy as np
 
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.registry import rule
+from flexdelegate.lowering.rules import ranks
+from flexdelegate.lowering.rules.array_operands import known_axis
+from flexdelegate.lowering.rules.guards import checked, in_range
 from flexdelegate.lowering.rules.math_special import log1p
 from flexdelegate.lowering.rules.math_terms import Term, builtin, evaluate
 from flexdelegate.lowering.target import Declined
@@ -19,7 +22,15 @@ _OF_NOTHING = {"Sum": 0, "Mean": np.nan, "Prod": 1, "Max": -np.inf, "Min": np.in
 
 
 def _axis(b: Builder, x: Tensor, axis: Tensor) -> int:
-    return range(b.rank(x))[b.known(axis, "the axis").item()]
+    b.require_rank(0, axis)
+    return known_axis(b, axis, b.rank(x))
+
+
+def _distinct_axes(b: Builder, axes: Tensor, rank: int) -> Tensor:
+    """The builtins accept an axis twice, and any axis of a scalar."""
+    dims = b.op("FLOOR_MOD", in_range(b, b.op("ADD", ranks.merged(b, axes), rank), 2 * rank), max(rank, 1))
+    times = b.op("UNSORTED_SEGMENT_SUM", b.fill(b.shape(dims), 1, "int32"), dims, max(rank, 1))
+    return checked(b, dims, b.op("GREATER", times, 1), "the axes name a dimension twice")
 
 
 def _reduced(op: str, x: Term, axes: Tensor, keep: bool) -> Term:
@@ -29,8 +40,11 @@ def _reduced(op: str, x: Term, axes: Tensor, keep: bool) -> Term:
         b.prefer_kernel()
         if 0 in shape:
             raise Declined("the axes of an empty tensor are not a constant")
-        return x.op(_BUILTINS[op], b.cast(axes, "int32"), keepDims=keep)
-    dims = sorted(range(len(shape))[axis] for axis in given.ravel().tolist())
+        checked_axes = _distinct_axes(b, axes, len(shape))
+        if not shape:
+            return x.checked(Term(b, checked_axes) >= 0, "a scalar has no axes")
+        return x.op(_BUILTINS[op], checked_axes, keepDims=keep)
+    dims = sorted(ranks.axis_of(axis, len(shape)) for axis in given.ravel().tolist())
     if len(set(dims)) < len(dims):
         raise Declined("the axes name a dimension twice")
     if 0 not in shape:
@@ -73,9 +87,8 @@ def l2_loss(b: Builder, x: Tensor) -> Tensor:
 @rule("ArgMax", "ArgMin")
 def arg_extreme(b: Builder, x: Tensor, axis: Tensor, *, op: str, output_type: DType) -> Tensor:
     b.prefer_kernel()
-    extreme, dim = op.removeprefix("Arg").upper(), _axis(b, x, axis)
-    if b.shape(x)[dim] == 0:
-        raise Declined("the axis is empty")
+    extreme, dim = op.removeprefix("Arg").upper(), known_axis(b, axis, b.rank(x))
+    x = checked(b, x, b.op("EQUAL", b.size(b.shape(x)[dim]), 0), "the axis is empty")
     values = Term(b, b.cast(x, "int32")) if x.dtype in ("bool", "int16", "uint16") else Term(b, x)
     if x.dtype in ("int64", "uint32"):
         wide = values.cast("int64")
@@ -94,12 +107,14 @@ def _refuse_half(x: Tensor) -> None:
 @rule("Cumsum")
 def cumsum(b: Builder, x: Tensor, axis: Tensor, *, exclusive: bool, reverse: bool) -> Tensor:
     _refuse_half(x)
+    b.require_rank(0, axis)
     dim = b.cast(axis, "int32") if b.value(axis) is None else _axis(b, x, axis)
     return evaluate(b, lambda x: x.op("CUMSUM", dim, exclusive=exclusive, reverse=reverse), x)
 
 
 def _log_add_exp(x: Term, y: Term) -> Term:
-    return x.op("MAXIMUM", y) + log1p((-abs(x - y)).zero_where(x.equals(y)).op("EXP"))
+    gap = (-abs(x - y)).zero_where(x.equals(y))
+    return x.op("MAXIMUM", y) + log1p(gap.op("EXP")).keeping_nan(gap)
 
 
 @rule("Cumprod", "CumulativeLogsumexp")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from flexdelegate.lowering.rules.array_shapes import broadcast as broadcast_to_sizes
 from flexdelegate.lowering.rules.math_terms import Term, formula_rules
 from flexdelegate.ops.dims import broadcast
 
@@ -29,7 +30,12 @@ def log1p(x: Term) -> Term:
 
 def _cosh(x: Term) -> Term:
     root = (abs(x) * 0.5).op("EXP")  # exp(x) itself overflows a little before its half does.
-    return root * 0.5 * root + (-abs(x)).op("EXP") * 0.5
+    return root * 0.5 * root + ((-abs(x)).op("EXP") * 0.5).keeping_nan(x)
+
+
+def _expm1(x: Term) -> Term:
+    exponential = x.op("EXP")
+    return (x >= 1).choose(exponential - 1, (x * 0.5).op("TANH") * (exponential + 1).keeping_nan(x))
 
 
 def _tan(x: Term) -> Term:
@@ -47,7 +53,7 @@ def _atan2(y: Term, x: Term) -> Term:
     shape = broadcast(b.shape(y.tensor), b.shape(x.tensor))
     if 0 in shape:
         return Term(b, b.zeros(shape, "float32"))
-    return Term(b, b.op("ATAN2", *(b.broadcast_to(side.tensor, shape) for side in (y, x))))
+    return Term(b, b.op("ATAN2", *(broadcast_to_sizes(b, side.tensor, shape) for side in (y, x))))
 
 
 def _other_side(x: Term) -> Term:
@@ -106,7 +112,7 @@ formula_rules(
     {
         "Log1p": log1p,
         "Xlog1py": lambda x, y: x * log1p(y.zero_where(x.equals(0))),
-        "Expm1": lambda x: (x < 1).choose((x * 0.5).op("TANH") * (x.op("EXP") + 1), x.op("EXP") - 1),
+        "Expm1": _expm1,
         "Tan": _tan,
         "Cosh": _cosh,
         "Sinh": lambda x: x.op("TANH") * _cosh(x),

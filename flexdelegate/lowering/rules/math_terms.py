@@ -7,10 +7,12 @@ from functools import partialmethod
 from itertools import groupby
 from typing import Any
 
+import numpy as np
+
 from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.builtin_limits import LIMITS
 from flexdelegate.lowering.registry import rule
-from flexdelegate.lowering.rules import ranks
+from flexdelegate.lowering.rules import guards, ranks
 from flexdelegate.lowering.shapes import BROADCASTING
 from flexdelegate.lowering.target import Declined
 from flexdelegate.ops.dims import broadcast
@@ -101,6 +103,18 @@ class Term:
         result = b.reduce(name, ranks.merged(b, self.tensor, *cuts), range(not goes[0], len(cuts) + 1, 2))
         return Term(b, b.reshape(result, [1 if gone else dim for dim, gone in zip(shape, goes) if keep or not gone]))
 
+    def keeping_nan(self, *sources: Term) -> Term:
+        """NaN wherever a source has it. Minima, maxima and XNNPACK's EXP and TANH can lose it; RELU keeps it."""
+        floats = [x for x in sources if x.is_float]
+        unsure = [abs(x) for x in floats if (value := x.b.value(x.tensor)) is None or np.isnan(value).any()]
+        return self + (-sum(unsure[1:], unsure[0])).op("RELU") if unsure else self
+
+    def clipped(self, low: Term, high: Term) -> Term:
+        return self.op("MINIMUM", high).op("MAXIMUM", low).keeping_nan(self, low, high)
+
+    def checked(self, fails: Term, fault: str) -> Term:
+        return Term(self.b, guards.checked(self.b, self.tensor, fails.tensor, fault))
+
     def choose(self, then: Any, otherwise: Any) -> Term:
         return self.op("SELECT_V2", then, otherwise)
 
@@ -149,12 +163,27 @@ def builtin(name: str) -> Formula:
     return lambda x, *others: x.op(name, *others)
 
 
-def formula_rules(table: Mapping[str, Formula], *, kernel_first: bool = False, loses_nan: bool = False) -> None:
-    """Register a rule for each row, whose key lists ops. `kernel_first` is for formulas that lose to their kernels."""
+def require_one_shape(*inputs: Tensor) -> None:
+    """Builtins would broadcast."""
+    shapes = [x.shape for x in inputs if x.shape is not None]
+    for shape in shapes[1:]:
+        guards.require_equal(shape, shapes[0], "an input")
+
+
+def formula_rules(
+    table: Mapping[str, Formula], *, kernel_first: bool = False, loses_nan: bool = False, broadcasts: bool = True
+) -> None:
+    """Register a rule for each row, whose key lists ops.
+
+    kernel_first: the formula is slower than the kernel.
+    loses_nan: it is a builtin that does not treat NaN as TensorFlow does.
+    """
 
     def register(ops: str, formula: Formula) -> None:
         @rule(*ops.split())
         def lower(b: Builder, *inputs: Tensor) -> Tensor:
+            if not broadcasts:
+                require_one_shape(*inputs)
             if kernel_first:
                 b.prefer_kernel()
             if loses_nan and inputs[0].dtype.startswith("float"):
@@ -163,10 +192,3 @@ def formula_rules(table: Mapping[str, Formula], *, kernel_first: bool = False, l
 
     for ops, formula in table.items():
         register(ops, formula)
-
-
-def checked(x: Term, fails: Term) -> Term:
-    """`x`, unless an element of `fails` is true: then the model stops, on an index that GATHER finds out of range."""
-    b = x.b
-    index = fails.reduce("REDUCE_ANY", *range(b.rank(fails.tensor)), keep=False).cast("int32")
-    return x * b.gather(b.constant([1], x.tensor.dtype), index.tensor)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import nn_windows as nn
+from flexdelegate.lowering.rules.math_products import product_keeping_nan
 from flexdelegate.lowering.rules.nn_convolution import group_count, rearranged, stored_weights
 from flexdelegate.lowering.rules.nn_windows import Axis, Ints
 from flexdelegate.lowering.target import Declined
@@ -62,7 +63,7 @@ def backprop_input(
     filter_shape = _static_filter(b, op, b.shape(weights))
     asked = b.shape(sizes) if op == "Conv3DBackpropInput" else nn.requested_shape(b, sizes)
     if len(asked) == 2 and op == "Conv2DBackpropInput":
-        batch, depth = b.shape(grad)[0], filter_shape[2]
+        batch, depth = b.shape(grad, 4)[0], filter_shape[2]
         asked = (batch, depth, *asked) if data_format == "NCHW" else (batch, *asked, depth)
     window = nn.geometry(asked, filter_shape[:-2], strides, padding, data_format, dilations, explicit_paddings)
     wanted, grad = nn.dims_channels_last(asked, data_format), nn.channels_last(b, grad, data_format)
@@ -71,7 +72,7 @@ def backprop_input(
     layout = _Layout.of(b, op, shape, filter_shape, grad, nn.axes_of(b, shape, window, padding))
     axes, taps, groups, depth, _ = layout
     is_plain = all(axis.dilation == 1 and axis.stride <= axis.size for axis in axes) and padding != "EXPLICIT"
-    if is_plain and len(axes) == 2 and groups == 1:
+    if is_plain and op == "Conv2DBackpropInput" and groups == 1:
         if stored_weights(weights) is None:
             b.prefer_kernel()
         weights = rearranged(b, weights, lambda w: b.transpose(w, [2, 0, 1, 3]))
@@ -79,7 +80,7 @@ def backprop_input(
     else:
         b.prefer_kernel()
         matrices = rearranged(b, weights, lambda w: b.transpose(layout.by_group(b, w), [0, 2, 1]))
-        shares = b.op("BATCH_MATMUL", layout.by_group(b, grad), matrices)
+        shares = product_keeping_nan(b, layout.by_group(b, grad), matrices)
         shares = b.transpose(b.reshape(shares, [groups, -1, taps, depth]), [1, 2, 0, 3])
         out = nn.unpatched(b, shares, shape[0], axes, groups * depth)
     return nn.in_format(b, out if shape is wanted else b.reshape(out, b.vector(wanted)), data_format)
@@ -112,4 +113,4 @@ def backprop_filter(
     grad = layout.by_group(b, grad)
     if not x.is_static:  # A product over no terms leaves its result unwritten.
         columns, grad = nn.pad(b, columns, {2: (0, 1)}), nn.pad(b, grad, {1: (0, 1)})
-    return b.reshape(b.transpose(b.op("BATCH_MATMUL", columns, grad), [1, 0, 2]), filter_shape)
+    return b.reshape(b.transpose(product_keeping_nan(b, columns, grad), [1, 0, 2]), filter_shape)

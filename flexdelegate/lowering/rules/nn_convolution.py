@@ -64,7 +64,8 @@ def conv_2d(
     """The filter is [height, width, channels of one group, outputs of all groups]."""
     channels, (*_, depth, outputs) = b.shape(x)[-1], b.shape(weights)
     is_pointwise = depth != 1 and all(axis.size == 1 for axis in axes)
-    if padding == "SAME" and not is_pointwise and any(axis.stride > axis.size for axis in axes):
+    is_fixed = all(map(is_known, b.shape(weights)[:2]))
+    if padding == "SAME" and is_fixed and not is_pointwise and any(axis.stride > axis.size for axis in axes):
         padding = "EXPLICIT"  # XNNPACK on tflite-runtime mispads other filters that are smaller than their stride.
     options: dict[str, Any] = nn.window_options(axes, padding) | {"fusedActivationFunction": activation}
     options |= {"dilationHFactor": axes[0].dilation, "dilationWFactor": axes[1].dilation}

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.registry import rule
-from flexdelegate.lowering.rules.nn_windows import require_elements, require_shape
+from flexdelegate.lowering.rules.math_terms import Term
+from flexdelegate.lowering.rules.nn_windows import require_elements, with_shape
 from flexdelegate.lowering.target import Declined
 from subgraphs import Tensor
 
@@ -43,9 +44,8 @@ def _bounds(b: Builder, op: str, x: Tensor, inputs: tuple[Tensor, ...], low: flo
         if not low < high:
             raise Declined("its range is empty")
         return [b.constant(low, "float32"), b.constant(high, "float32")]
-    for bound in inputs:
-        require_shape(b, bound, [b.shape(x)[-1]] if "PerChannel" in op else [], "a bound")
-    return list(inputs)
+    shape = b.shape(x, min_rank=1)[-1:] if "PerChannel" in op else ()
+    return [with_shape(b, bound, shape, "a bound") for bound in inputs]
 
 
 def _low_rank(b: Builder, x: Tensor) -> Tensor:
@@ -58,7 +58,7 @@ def fake_quant(
 ) -> Tensor:
     first, last = _bounds(b, op, x, bounds, min, max)
     low, high, step, inverse, is_unset = _levels(b, first, last, num_bits, narrow_range)
-    out = b.op("SUB", b.op("MAXIMUM", b.op("MINIMUM", _low_rank(b, x), high), low), low)
+    out = (Term(b, _low_rank(b, x)).clipped(Term(b, low), Term(b, high)) - low).tensor
     out = b.op("DIV", out, step) if op == "FakeQuantWithMinMaxVars" else b.op("MUL", out, inverse)
     out = b.op("SUB", out, b.op("FLOOR", b.op("SUB", 0.5, b.op("MUL", low, inverse))))
     out = b.op("MUL", b.op("FLOOR", b.op("ADD", out, 0.5)), b.op("SELECT_V2", is_unset, 0, step))
@@ -80,8 +80,7 @@ def fake_quant_grad(
     first, last = _bounds(b, op, x, bounds, min, max)
     low, high, _, _, is_unset = _levels(b, first, last, num_bits, narrow_range)
     shape = b.shape(x)
-    require_shape(b, grad, shape, "gradients")
-    x, grad = _low_rank(b, x), _low_rank(b, grad)
+    x, grad = _low_rank(b, x), _low_rank(b, with_shape(b, grad, shape, "gradients"))
     is_set = b.op("LOGICAL_NOT", is_unset)
     inside = b.op("LOGICAL_AND", b.op("GREATER_EQUAL", x, low), b.op("LESS_EQUAL", x, high))
     masks = [

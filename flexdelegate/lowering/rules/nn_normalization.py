@@ -33,9 +33,8 @@ class _Channels:
     def restored(self, x: Tensor) -> Tensor:
         return x if len(self.shape) <= 4 else self.b.reshape(x, self.shape)
 
-    def require(self, *vectors: Tensor) -> None:
-        for vector in vectors:
-            nn.require_shape(self.b, vector, [self.depth], "a parameter")
+    def parameters(self, *vectors: Tensor) -> list[Tensor]:
+        return [nn.with_shape(self.b, vector, [self.depth], "a parameter") for vector in vectors]
 
     def apply(self, name: str, x: Tensor, vector: Tensor) -> Tensor:
         return self.b.op(name, x, self.b.reshape(vector, [*self.b.shape(vector), *[1] * len(self.inner)]))
@@ -52,7 +51,7 @@ class _Channels:
 @rule("BiasAdd", "BiasAddV1")
 def bias_add(b: Builder, x: Tensor, bias: Tensor, *, data_format: str = "NHWC") -> Tensor:
     channels = _Channels(b, x, data_format)
-    channels.require(bias)
+    [bias] = channels.parameters(bias)
     b.prefer_kernel_outside_builtins(x)
     if x.dtype != "float32":
         b.prefer_kernel()
@@ -95,7 +94,9 @@ def fused_batch_norm(
     channels = _images(b, x, data_format)
     b.prefer_kernel_outside_builtins(x)
     is_averaged = exponential_avg_factor != 1
-    channels.require(scale, offset, *[mean, variance] * (is_averaged or not is_training))
+    scale, offset = channels.parameters(scale, offset)
+    if is_averaged or not is_training:
+        mean, variance = channels.parameters(mean, variance)
     x, running, used = channels.view(x), [mean, variance], [mean, variance]
     if is_training:
         b.prefer_kernel()
@@ -128,7 +129,8 @@ def fused_batch_norm_grad(
 ) -> list[Tensor]:
     b.prefer_kernel()
     channels = _images(b, x, data_format)
-    channels.require(scale, mean, variance)
+    scale, mean, variance = channels.parameters(scale, mean, variance)
+    grad = nn.with_shape(b, grad, b.shape(x), "the gradient")
     grad, centered = channels.view(grad), channels.apply("SUB", channels.view(x), mean)
     inverse = _inverse_deviation(b, variance, epsilon)
     d_offset = channels.sums(grad)
@@ -160,8 +162,7 @@ def lrn_grad(
     b: Builder, grad: Tensor, x: Tensor, y: Tensor, *, depth_radius: int, bias: float, alpha: float, beta: float
 ) -> Tensor:
     _require_neighbours(b, x, depth_radius)
-    for other in (grad, y):
-        nn.require_shape(b, other, b.shape(x), "an input")
+    grad, y = (nn.with_shape(b, other, b.shape(x), "an input") for other in (grad, y))
     depth = b.shape(x)[3]
     axis = nn.Axis(3, depth, 2 * depth_radius + 1, 1, 1, depth, depth_radius, depth_radius)
 

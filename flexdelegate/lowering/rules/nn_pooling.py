@@ -1,8 +1,9 @@
-"""Max and average pooling, as the 2-D builtins."""
+"""Max and average pooling."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial, reduce
 
 import numpy as np
 
@@ -32,9 +33,15 @@ def pool_2d(b: Builder, name: str, x: Tensor, axes: Sequence[Axis], padding: str
     return nn.trimmed(b, out, axes, padding)
 
 
-def _pool_3d(b: Builder, name: str, x: Tensor, axes: Sequence[Axis], padding: str) -> Tensor:
-    """Each frame, and then along the depth. A mean splits too, since padding cuts a window to a smaller box."""
-    along, batch = axes[0], b.shape(x)[0]
+def _average_3d(b: Builder, x: Tensor, axes: Sequence[Axis]) -> Tensor:
+    """In sums, since XNNPACK's AVERAGE_POOL_2D turns NaN into minus infinity."""
+    counts = reduce(partial(b.op, "MUL"), [nn.window_counts(b, axis, 5) for axis in axes])
+    return b.op("DIV", reduce(partial(nn.sums, b), axes, x), counts)
+
+
+def _max_3d(b: Builder, x: Tensor, axes: Sequence[Axis], padding: str) -> Tensor:
+    """Each frame, and then along the depth."""
+    along, batch, name = axes[0], b.shape(x)[0], "MAX_POOL_2D"
     images = pool_2d(b, name, nn.frames(b, x), nn.in_plane(axes), padding)
     _, height, width, channels = b.shape(images)
     # A frame as one long pixel gives the vector units long runs.
@@ -66,8 +73,8 @@ def pool(
     explicit_paddings: Ints = (),
 ) -> Tensor:
     name, dtype = "MAX_POOL_2D" if op.startswith("Max") else "AVERAGE_POOL_2D", x.dtype
-    if b.rank(x) != (5 if op.endswith("3D") else 4):
-        raise Declined("the input has the wrong rank")
+    if not b.rank(x) == len(ksize) == (5 if op.endswith("3D") else 4):
+        raise Declined("the input or the window has the wrong rank")
     if name == "MAX_POOL_2D":
         b.prefer_kernel_outside_builtins(x)
     if op == "MaxPool" and ksize[axis := 1 if channels_first(data_format) else 3] > 1:
@@ -78,7 +85,10 @@ def pool(
         b.prefer_kernel()
         x = b.cast(x, "float32")
     x, axes = nn.forward_axes(b, nn.channels_last(b, nn.widened(b, x), data_format), window, padding)
-    out = (pool_2d if len(axes) == 2 else _pool_3d)(b, name, x, axes, padding)
+    if len(axes) == 2:
+        out = pool_2d(b, name, x, axes, padding)
+    else:
+        out = _average_3d(b, x, axes) if op == "AvgPool3D" else _max_3d(b, x, axes, padding)
     return b.cast(nn.in_format(b, out, data_format), dtype)
 
 

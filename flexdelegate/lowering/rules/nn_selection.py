@@ -9,8 +9,9 @@ from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import nn_windows as nn
 from flexdelegate.lowering.rules import ranks
-from flexdelegate.lowering.rules.nn_pooling import LOWEST, pool_2d, window_attrs
-from flexdelegate.lowering.rules.nn_windows import Axis, Ints
+from flexdelegate.lowering.rules.guards import in_range
+from flexdelegate.lowering.rules.nn_pooling import LOWEST, window_attrs
+from flexdelegate.lowering.rules.nn_windows import Ints
 from flexdelegate.lowering.target import Declined
 from flexdelegate.protos.dtypes import DType
 from subgraphs import Tensor, schema
@@ -51,8 +52,7 @@ class _Windows:
 
     def per_window(self, value: Tensor) -> Tensor:
         """A tensor of the forward op's output shape, as [window, 1, channel]."""
-        value = nn.channels_last(self.b, value, self.data_format)
-        nn.require_shape(self.b, value, self.output, "an input")
+        value = nn.with_shape(self.b, nn.channels_last(self.b, value, self.data_format), self.output, "an input")
         return self.b.reshape(value, [-1, 1, self.channels])
 
     def argmax(self, rows: Tensor) -> Tensor:
@@ -61,7 +61,8 @@ class _Windows:
 
     def at_maximum(self, rows: Tensor, values: Tensor) -> Tensor:
         """`values` at the first maximum of each window, and zero at the other taps."""
-        return self.b.op("MUL", self.b.op("ONE_HOT", self.argmax(rows), self.taps, 1.0, 0.0, axis=1), values)
+        is_first = self.b.op("ONE_HOT", self.argmax(rows), self.taps, True, False, axis=1)
+        return self.b.op("SELECT_V2", is_first, values, 0)
 
     def as_input(self, shares: Tensor) -> Tensor:
         return nn.in_format(
@@ -72,17 +73,9 @@ class _Windows:
         return nn.in_format(self.b, self.b.reshape(values, self.output), self.data_format)
 
 
-def _along(b: Builder, vector: Tensor, trailing: int) -> Tensor:
-    return b.reshape(vector, [*b.shape(vector), *[1] * trailing])
-
-
-def _window_starts(b: Builder, axis: Axis) -> Tensor:
-    return b.op("SUB", b.op("MUL", b.arange(axis.output), axis.stride), b.size(axis.before))
-
-
 def _image_starts(b: Builder, x: Tensor) -> Tensor:
     batch, *rest = b.shape(x)
-    return _along(b, b.op("MUL", b.arange(batch), b.size(ranks.count(b, rest))), 3)
+    return nn.along(b, b.op("MUL", b.arange(batch), b.size(ranks.count(b, rest))), 3)
 
 
 @rule("MaxPoolWithArgmax")
@@ -91,16 +84,22 @@ def max_pool_with_argmax(
 ) -> list[Tensor]:
     found = _Windows(b, x, nn.pool_size(ksize, "NHWC"), strides, padding)
     down, across = found.axes
-    tap = found.as_output(found.argmax(found.values()))
-    row = b.op("ADD", b.op("FLOOR_DIV", tap, across.size), _along(b, _window_starts(b, down), 2))
-    column = b.op("ADD", b.op("FLOOR_MOD", tap, across.size), _along(b, _window_starts(b, across), 1))
-    # A window of nothing but minus infinity picks its first tap, which may be padding.
-    row, column = b.op("MAXIMUM", row, 0), b.op("MAXIMUM", column, 0)
-    pixel = b.op("ADD", b.op("MUL", row, b.size(across.length)), column)
-    index = b.op("ADD", b.op("MUL", pixel, found.channels), b.arange(found.channels))
-    if include_batch_in_index:
-        index = b.op("ADD", index, _image_starts(b, x))
-    return [pool_2d(b, "MAX_POOL_2D", x, found.axes, padding), b.cast(index, str(Targmax))]
+    flat, starts = ranks.merged(b, x), _image_starts(b, x)
+
+    def index_of(tap: Size) -> Tensor:
+        row = b.op("ADD", b.op("FLOOR_DIV", tap, across.size), nn.along(b, nn.window_starts(b, down), 2))
+        column = b.op("ADD", b.op("FLOOR_MOD", tap, across.size), nn.along(b, nn.window_starts(b, across), 1))
+        # The first tap may be padding. A window of nothing but minus infinity picks it.
+        row, column = b.op("MAXIMUM", row, 0), b.op("MAXIMUM", column, 0)
+        pixel = b.op("ADD", b.op("MUL", row, b.size(across.length)), column)
+        return b.op("ADD", b.op("ADD", b.op("MUL", pixel, found.channels), b.arange(found.channels)), starts)
+
+    # As in TensorFlow, nothing displaces a NaN that comes first, and any other is passed over.
+    first = b.gather(flat, index_of(0))
+    best = index_of(found.as_output(found.argmax(found.values())))
+    best = b.op("SELECT_V2", b.op("EQUAL", first, first), best, index_of(0))
+    index = best if include_batch_in_index else b.op("SUB", best, starts)
+    return [b.gather(flat, best), b.cast(index, str(Targmax))]
 
 
 @rule("MaxPoolGradWithArgmax")
@@ -116,11 +115,10 @@ def max_pool_grad_with_argmax(
     include_batch_in_index: bool,
 ) -> Tensor:
     found = _Windows(b, x, nn.pool_size(ksize, "NHWC"), strides, padding)
-    for value in (grad, argmax):
-        nn.require_shape(b, value, found.output, "an input")
-    index = b.cast(argmax, "int32")
-    if not include_batch_in_index:
-        index = b.op("ADD", index, _image_starts(b, x))
+    grad, argmax = (nn.with_shape(b, value, found.output, "an input") for value in (grad, argmax))
+    starts = _image_starts(b, x)
+    within = b.op("SUB", argmax, b.cast(starts, argmax.dtype)) if include_batch_in_index else argmax
+    index = b.op("ADD", in_range(b, within, ranks.count(b, b.shape(x)[1:])), starts)
     size = b.vector([ranks.count(b, b.shape(x))])
     return b.reshape(b.op("SCATTER_ND", b.reshape(index, [-1, 1]), b.reshape(grad, [-1]), size), b.shape(x))
 
@@ -146,25 +144,16 @@ def max_pool_grad(
     if op == "MaxPool3DGrad":  # Every input that is as good as equal to the maximum gets the whole gradient.
         is_close = b.op("LESS", b.op("ABS", b.op("SUB", found.rows(found.x, 0), pooled)), 1e-5)
         return found.as_input(b.op("MUL", b.cast(is_close, "float32"), found.per_window(grad)))
-    nn.require_shape(b, grad, b.shape(x), "grad")
-    matches = b.cast(b.op("EQUAL", rows, pooled), "float32")
-    candidates = b.op("MUL", matches, found.rows(nn.channels_last(b, grad, data_format), 0))
-    return found.as_output(b.reduce("SUM", found.at_maximum(matches, candidates), [1]))
+    grad = nn.channels_last(b, nn.with_shape(b, grad, b.shape(x), "grad"), data_format)
+    matches = b.op("EQUAL", rows, pooled)
+    candidates = b.op("SELECT_V2", matches, found.rows(grad, 0), 0)
+    return found.as_output(b.reduce("SUM", found.at_maximum(b.cast(matches, "float32"), candidates), [1]))
 
 
 @rule("MaxPoolGradV2", "MaxPoolGradGradV2")
 def max_pool_grad_v2(b: Builder, *inputs: Tensor, op: str, padding: str, data_format: str) -> Tensor:
     attrs: dict[str, Any] = window_attrs(b, *inputs[3:])
     return max_pool_grad(b, *inputs[:3], op=op.removesuffix("V2"), padding=padding, data_format=data_format, **attrs)
-
-
-def _counts(b: Builder, axis: Axis) -> Tensor:
-    """How many inputs each window holds along one axis, padding left out."""
-    if axis.before == 0 and axis.after == 0:
-        return b.constant([axis.size], "float32")
-    starts = _window_starts(b, axis)
-    ends = b.op("MINIMUM", b.op("ADD", starts, axis.size), b.size(axis.length))
-    return b.cast(b.op("SUB", ends, b.op("MAXIMUM", starts, 0)), "float32")
 
 
 @rule("AvgPoolGrad", "AvgPool3DGrad")
@@ -177,11 +166,11 @@ def avg_pool_grad(
     shape, share = nn.dims_channels_last(asked, data_format), nn.channels_last(b, grad, data_format)
     axes = nn.axes_of(b, shape, window, padding)
     expected: list[Size] = [shape[0], *(axis.output for axis in axes), shape[-1]]
-    nn.require_shape(b, share, expected, "grad")
+    share = nn.with_shape(b, share, expected, "grad")
     if grad.dtype != "float32":
         raise Declined(f"builtins do not pool {grad.dtype}")
     for axis in axes:
-        share = b.op("DIV", share, _along(b, _counts(b, axis), len(shape) - 1 - axis.position))
+        share = b.op("DIV", share, nn.window_counts(b, axis, len(shape)))
         share = nn.spread(b, [share] * axis.size, axis)
     return nn.in_format(b, share, data_format)
 
@@ -198,12 +187,14 @@ def dilation(
     rates: Ints,
     padding: str,
 ) -> Tensor:
-    height, width, _ = shape = [b.static(dim, "the filter's shape") for dim in b.shape(weights)]
+    height, width, _ = shape = [b.static(dim, "the filter's shape") for dim in b.shape(weights, 3)]
     found = _Windows(b, x, [height, width], strides, padding, rates=rates)
     nn.require_shape(b, weights, [height, width, found.channels], "the filter")
     sums = b.op("ADD", found.values(), b.reshape(weights, [found.taps, found.channels]))
-    if grad is None:  # A dilated window may hold nothing but padding.
-        return found.as_output(b.op("MAXIMUM", b.reduce("REDUCE_MAX", sums, [1]), LOWEST))
+    # TensorFlow starts from the lowest finite value, and passes over NaN.
+    sums = b.op("SELECT_V2", b.op("GREATER", sums, LOWEST), sums, LOWEST)
+    if grad is None:
+        return found.as_output(b.reduce("REDUCE_MAX", sums, [1]))
     shares = found.at_maximum(sums, found.per_window(grad))
     if op == "Dilation2DBackpropFilter":
         return b.reshape(b.reduce("SUM", shares, [0]), shape)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from flexdelegate.kernels.nn import windows
 from flexdelegate.lowering.builder import Builder, Size
 from flexdelegate.lowering.rules import ranks
+from flexdelegate.lowering.rules.guards import at_least, fitted, require_equal
 from flexdelegate.lowering.shapes import SAME, VALID
 from flexdelegate.lowering.target import Declined
 from flexdelegate.ops.dims import Dims, is_known
@@ -47,7 +48,8 @@ class Axis(NamedTuple):
 
 
 def channels_last(b: Builder, x: Tensor, data_format: str) -> Tensor:
-    return b.transpose(x, [0, *range(2, b.rank(x)), 1]) if windows.channels_first(data_format) else x
+    rank = len(b.shape(x, min_rank=2))
+    return b.transpose(x, [0, *range(2, rank), 1]) if windows.channels_first(data_format) else x
 
 
 def in_format(b: Builder, x: Tensor, data_format: str) -> Tensor:
@@ -75,8 +77,13 @@ def require_elements(shape: Sequence[Size]) -> None:
 def require_shape(b: Builder, x: Tensor, shape: Sequence[Size], name: str) -> None:
     """Leave the op to its kernel, which reports it, if a size is known to be wrong."""
     require_elements(b.shape(x))
-    if b.rank(x) != len(shape) or any(is_known(m) and is_known(n) and m != n for m, n in zip(b.shape(x), shape)):
-        raise Declined(f"{name} has the wrong shape")
+    require_equal(b.shape(x), shape, name)
+
+
+def with_shape(b: Builder, x: Tensor, shape: Sequence[Size], name: str) -> Tensor:
+    """Like `require_shape`, for an input that builtins would broadcast: its dynamic sizes are checked too."""
+    require_elements(b.shape(x))
+    return fitted(b, x, b.shape(x), shape, name)
 
 
 def requested_shape(b: Builder, sizes: Tensor) -> Dims:
@@ -84,7 +91,8 @@ def requested_shape(b: Builder, sizes: Tensor) -> Dims:
     if not sizes.is_static or b.rank(sizes) != 1:
         raise Declined("the rank that it is asked for is unknown; --shape would fix it")
     found = enumerate(b.elements(sizes))
-    return tuple(b.size(b.narrow(sizes, 0, i, 1)) if dim is None else dim for i, dim in found)
+    asked = [b.size(b.narrow(sizes, 0, i, 1)) if dim is None else dim for i, dim in found]
+    return tuple(at_least(b, size, 0, "a size is negative") for size in asked)
 
 
 def geometry(
@@ -106,6 +114,8 @@ def geometry(
 
 
 def pool_size(ksize: Ints, data_format: str) -> Ints:
+    if len(ksize) not in (4, 5):
+        raise Declined("its window has the wrong rank")
     if ksize[0] != 1 or ksize[1 if windows.channels_first(data_format) else -1] != 1:
         raise Declined("its window spans the batch or the channels")
     return windows.spatial(ksize, data_format)
@@ -125,8 +135,10 @@ def _for_length(b: Builder, axis: Axis, length: Size, padding: str) -> Axis:
         )
     elif padding != "SAME":
         before, after = axis.before, axis.after
-        room = b.calc("MAXIMUM", b.calc("ADD", length, before + after - span + stride), 0)
-        output = b.calc("FLOOR_DIV", room, stride)
+        room = b.calc("ADD", length, before + after - span + stride)
+        if span - before - after >= 2 * stride:
+            room = at_least(b, room, 1 - stride, "the window does not fit")
+        output = b.calc("FLOOR_DIV", b.calc("MAXIMUM", room, 0), stride)
     else:
         output, total = length, span - 1
         if stride > 1:
@@ -173,6 +185,23 @@ def trimmed(b: Builder, out: Tensor, axes: Sequence[Axis], padding: str) -> Tens
     return out
 
 
+def along(b: Builder, vector: Tensor, trailing: int) -> Tensor:
+    return b.reshape(vector, [*b.shape(vector), *[1] * trailing])
+
+
+def window_starts(b: Builder, axis: Axis) -> Tensor:
+    return b.op("SUB", b.op("MUL", b.arange(axis.output), axis.stride), b.size(axis.before))
+
+
+def window_counts(b: Builder, axis: Axis, rank: int) -> Tensor:
+    """How many inputs each window holds along one axis, padding left out. It broadcasts against the output."""
+    if axis.before == 0 and axis.after == 0:
+        return b.constant(axis.size, "float32")
+    starts = window_starts(b, axis)
+    ends = b.op("MINIMUM", b.op("ADD", starts, axis.size), b.size(axis.length))
+    return along(b, b.cast(b.op("SUB", ends, b.op("MAXIMUM", starts, 0)), "float32"), rank - 1 - axis.position)
+
+
 def total(b: Builder, parts: Sequence[Tensor]) -> Tensor:
     return reduce(partial(b.op, "ADD"), parts)
 
@@ -208,6 +237,16 @@ def taps_as_channels(b: Builder, x: Tensor, axis: Axis) -> Tensor:
     elif inner != 1:  # On tflite-runtime, TRANSPOSE aborts if a leading axis that it keeps turns out empty.
         x = b.concat([b.narrow(x, 1, tap, 1) for tap in axis.starts], 3)
     return b.reshape(x, [*shape, ranks.count(b, [axis.size, channels])])
+
+
+def sums(b: Builder, x: Tensor, axis: Axis) -> Tensor:
+    """The sum of each window along one axis."""
+    x, shape = padded(b, x, [axis]), _with(b.shape(x), axis.position, axis.output)
+    if axis.size == 1 or not (axis.tiles or axis.output == 1):
+        return total(b, taps(b, x, axis))
+    x = b.narrow(x, axis.position, 0, b.calc("MUL", axis.output, axis.size))
+    outer, inner = ranks.count(b, shape[: axis.position + 1]), ranks.count(b, shape[axis.position + 1 :])
+    return b.reshape(b.reduce("SUM", b.reshape(x, [outer, axis.size, inner]), [1]), shape)
 
 
 def patches(b: Builder, x: Tensor, axes: Sequence[Axis], value: float = 0) -> Tensor:

@@ -157,8 +157,9 @@ def scatter(b: Builder, handle: Any, indices: Tensor, value: Tensor, flow: Any, 
 
 @rule("TensorArraySplitV3", takes=_ARRAY)
 def split(b: Builder, handle: Any, value: Tensor, lengths: Tensor, flow: Any, *, T: DType) -> ListValue:
+    b.require_rank(1, lengths)
     target, sizes = _opened(handle, flow, T), b.known(lengths, "lengths").tolist()
-    total, *rest = b.shape(value)
+    total, *rest = b.shape(value, min_rank=1)
     if len(set(sizes)) != 1 or b.size(target.length) != len(sizes) or b.static(total, "its length") != sum(sizes):
         raise Declined("it does not fill the array with parts of one length")
     parts = b.reshape(value, [len(sizes), sizes[0], *rest])

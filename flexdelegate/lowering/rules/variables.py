@@ -14,6 +14,7 @@ from flexdelegate.kernels.values import Shape
 from flexdelegate.lowering import builtin_limits
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.registry import rule, through_rules
+from flexdelegate.lowering.rules.guards import fitted
 from flexdelegate.lowering.target import Declined
 from flexdelegate.lowering.virtual import Virtual
 from flexdelegate.protos.dtypes import DType
@@ -120,7 +121,9 @@ def resource_scatter_nd(b: Builder, resource: Any, indices: Tensor, updates: Ten
 @rule(*(f"ResourceScatter{how}" for how in ("Update", "Add", "Sub", "Min", "Max")), takes=(Variable,))
 def resource_scatter(b: Builder, resource: Any, indices: Tensor, updates: Tensor, *, op: str) -> None:
     row = variable_of(resource).shape[1:]
-    if updates.shape == ():
+    if updates.shape != ():
+        indices = fitted(b, indices, b.shape(updates), [*b.shape(indices), *row], "the updates' shape")
+    else:
         updates = b.broadcast_to(updates, [*b.shape(indices), *row])
     nd = op.replace("Scatter", "ScatterNd")
     resource_scatter_nd(b, resource, b.reshape(indices, [-1, 1]), b.reshape(updates, [-1, *row]), op=nd)

@@ -1,7 +1,4 @@
-# The segment builtins start from the largest finite value, ADD and MUL clamp, and UNIQUE cannot order NaN.
-FINITE_ONLY = {"TensorScatterMax", "TensorScatterMin", "MirrorPadGrad", "ConjugateTranspose"}
-FINITE_ONLY |= {"Unique", "UniqueV2", "UniqueWithCounts", "UniqueWithCountsV2"}
-# These raise an error: the first two under XNNPACK, the last for an update to a tensor with no rows.
-NONEMPTY_ONLY = {"DepthToSpace", "SpaceToDepth", "InplaceUpdate"}
-# The builtins of tflite-runtime 2.14 divide by a dynamic size that is zero, and so abort.
-NONEMPTY_ONLY |= {"Transpose", "ConjugateTranspose", "ReverseSequence"}
+# TOPK_V2 cannot order NaN. Nor can TensorFlow, whose result for these and for a search among NaN is left to chance.
+FINITE_ONLY = {"TopK", "TopKV2", "NthElement"}
+# XNNPACK raises an error for the first two. The builtins of the others can end the process.
+NONEMPTY_ONLY = {"DepthToSpace", "SpaceToDepth", "Transpose", "ConjugateTranspose", "ReverseSequence", "ReverseV2"}

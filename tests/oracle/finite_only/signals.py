@@ -1,7 +1,4 @@
-_RESIZES = {"ResizeBicubic", "ResizeArea", "ScaleAndTranslate"}
-_RESIZES |= {"ResizeBilinearGrad", "ResizeBicubicGrad", "ResizeNearestNeighborGrad"}
-
-# A weight of zero, in a matrix or in RESIZE_BILINEAR, carries NaN to pixels that TensorFlow keeps it from.
-FINITE_ONLY = {"ResizeBilinear", *_RESIZES}
-# In tflite-runtime 2.14, a TRANSPOSE that leaves an empty batch axis in place divides by zero.
-NONEMPTY_ONLY = {f"{name}{rank}" for name in ("FFT", "IFFT", "RFFT", "IRFFT") for rank in ("2D", "3D")} | _RESIZES
+# In RESIZE_BILINEAR a weight of zero carries NaN to pixels that TensorFlow keeps it from.
+FINITE_ONLY = {"ResizeBilinear"}
+# A pixel with NaN in one channel gets it in all, and so does a signal with NaN in one bin.
+SPREADS_NAN = {"RGBToHSV", "AdjustHue", "AdjustSaturation", "IRFFT", "IRFFT2D", "IRFFT3D"}
