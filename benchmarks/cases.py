@@ -1,4 +1,4 @@
-"""What is timed. The models are those of fixtures/definitions, made wider."""
+"""What is timed. The models are those of fixtures/definitions, made wider, and of timed_models.py."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,8 @@ class Case(NamedTuple):
     lengths: tuple[int, ...]
     """The calls go through these in turn."""
     signature: str = "serving_default"
+    has_twin: bool = False
+    """ONNX Runtime has fused ops for it."""
 
     @property
     def title(self) -> str:
@@ -22,7 +24,7 @@ class Case(NamedTuple):
         return folder / f"{self.model}-{self.width}.tflite"
 
     def inputs_path(self, folder: Path) -> Path:
-        return folder / f"{self.model}-{self.size}.npz".replace(" ", "-")
+        return folder / f"inputs-{self.title}.npz".replace(",", "").replace(" ", "-")
 
 
 def _pair(kind: str, model: str, small: tuple[int, ...], large: tuple[int, ...], *signature: str) -> list[Case]:
@@ -50,3 +52,18 @@ CASES = [
     Case("streaming LSTM step", "tiny", "tfkeras_lstm_states", 64, 1, (1,)),
     Case("tokenizing a sentence", "tiny", "tokenizer", 16, 1, (1,)),
 ]
+
+RECURRENT = [
+    Case(cell, f"{units} units, batch {batch}", f"keras3_stacked_{cell.lower()}", units, batch, (100,), has_twin=True)
+    for cell in ("LSTM", "GRU")
+    for units in (24, 64, 128, 256)
+    for batch in (1, 8)
+]
+
+LARGE = {
+    Case("transformer", "262 MB, 64 lengths", "bert_sized", 768, 1, tuple(32 + 37 * i % 64 for i in range(64))): 600,
+    Case("embedding table", "512 MB", "embedding_table", 128, 16, tuple(range(20, 40))): 5000,
+    Case("stacked LSTM", "batch of 2,000", "keras3_stacked_lstm", 128, 2000, (200,)): 5,
+    Case("small transformer", "2 MB, 131 lengths", "transformer", 128, 1, _NEW_LENGTHS): 5000,
+}
+"""Each with the number of calls to time."""

@@ -29,13 +29,22 @@ class Start(NamedTuple):
     """`flexdelegate run`, to its exit."""
 
 
+class Run(NamedTuple):
+    """Of one side in a fresh process, beyond the import of its runtime."""
+
+    private_bytes: int
+    first_seconds: float
+    seconds: list[float]
+
+
 def duration(seconds: float) -> str:
     scale, unit = next((pair for pair in ((1, "s"), (1e-3, "ms")) if seconds >= pair[0]), (1e-6, "µs"))
     return f"{seconds / scale:#.3g}".rstrip(".") + f" {unit}"
 
 
 def _times(ratio: float) -> str:
-    return f"{ratio:.{(ratio < 1) + (ratio < 100)}f}x"
+    decimals = 2 if ratio < 1 else 1 if ratio < 100 else 0
+    return f"{ratio:.{decimals}f}x"
 
 
 def speedups(seconds: dict[str, float]) -> dict[str, float]:
@@ -53,11 +62,37 @@ def steady_table(timings: Timings) -> str:
         cells = [f"{duration(seconds[s])} ({_times(ratios[title][s])})" if s in seconds else "" for s in COLUMNS]
         rows.append([title, duration(seconds["flex"]), *cells])
     columns = [[found[side] for found in ratios.values() if side in found] for side in COLUMNS]
-    # A few cases gain hundreds of times and lift the mean, so the median stands beside it.
-    for name, average in (("Geometric mean", statistics.geometric_mean), ("Median", statistics.median)):
-        rows.append([f"**{name}**", "", *(f"**{_times(average(column))}**" if column else "" for column in columns)])
     headings = ["Case", "Flex", *(heading for heading, _ in COLUMNS.values())]
-    return _table(headings, rows)
+    return _table(headings, rows + _averages([[], *columns]))
+
+
+def _averages(columns: list[list[float]]) -> list[list[str]]:
+    """A few cases gain hundreds of times and lift the mean, so the median stands beside it."""
+    kinds = {"Geometric mean": statistics.geometric_mean, "Median": statistics.median, "Worst": min}
+    return [
+        [f"**{name}**", *(f"**{_times(average(column))}**" if column else "" for column in columns)]
+        for name, average in kinds.items()
+    ]
+
+
+def twin_table(timings: Timings, twin: str) -> str:
+    columns = [[seconds[peer] / seconds["interpreter"] for seconds in timings.values()] for peer in ("flex", "onnx")]
+    rows = [
+        [title, *(duration(seconds[side]) for side in ("flex", "onnx", "interpreter")), *map(_times, ratios)]
+        for (title, seconds), *ratios in zip(timings.items(), *columns)
+    ]
+    headings = ["Two layers, 100 steps", "Flex", twin, "`Interpreter`", "Beside Flex", "Beside ONNX Runtime"]
+    return _table(headings, rows + _averages([[], [], [], *columns]))
+
+
+def large_table(runs: dict[tuple[str, str], Run]) -> str:
+    names = {"flex": "Flex", "lowered": "Stock runtime, lowered file", "interpreter": "`Interpreter`"}
+    rows = []
+    for (title, side), (private, first, seconds) in runs.items():
+        median, tail = statistics.median(seconds), sorted(seconds)[math.ceil(0.995 * len(seconds)) - 1]
+        times = [first, statistics.mean(seconds), median, tail, max(seconds)]
+        rows.append([title if side == "flex" else "", names[side], f"{private / 1e6:.0f} MB", *map(duration, times)])
+    return _table(["Case", "", "Private memory", "First result", "Mean", "Median", "99.5%", "Slowest"], rows)
 
 
 def start_table(starts: dict[str, Start]) -> str:

@@ -1,14 +1,12 @@
 """Long runs: memory over many calls and interpreters, growth with the size of the job, and threads.
 
-python benchmarks/soak.py [memory | growth | threads | weights]...      (Linux: it reads /proc)
+python benchmarks/soak.py [memory | growth | threads | pickles]...      (Linux: it reads /proc)
 """
 
 import gc
 import os
-import subprocess
+import pickle
 import sys
-import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,6 +15,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 import flexdelegate
+from flexdelegate.tools.worker import durations
 from subgraphs import Subgraph
 from tests.graphs import ROOT, builtin, const, finished, flex, running_sum, summing_model
 from tests.oracle.models import delegated
@@ -44,12 +43,7 @@ def growth_mb(step, count):
 
 
 def best_seconds(step, repeat=5):
-    times = []
-    for _ in range(repeat):
-        start = time.perf_counter()
-        step()
-        times.append(time.perf_counter() - start)
-    return min(times)
+    return min(durations(step, 0, repeat))
 
 
 def memory():
@@ -112,25 +106,19 @@ def threads():
     print(f"two interpreters on two threads do {2 * one / two:.2f} times the work of one")
 
 
-PEAK = """
-import sys, numpy as np, flexdelegate
-from ai_edge_litert.interpreter import Interpreter
-run = (Interpreter if sys.argv[2] == "stock" else flexdelegate.Interpreter)(sys.argv[1]).get_signature_runner()
-for _ in range(100):
-    run(x=np.ones((1, 1024), np.float32))
-print(int(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1]) // 1024)
-"""
-
-
-def weights():
-    with tempfile.TemporaryDirectory() as folder:
-        path, content = Path(folder) / "model.tflite", dense(200)
-        for way, data in ("Interpreter", content), ("stock", flexdelegate.lower(content).content):
-            path.write_bytes(data)
-            peak = subprocess.run([sys.executable, "-c", PEAK, path, way], capture_output=True, text=True, check=True)
-            print(f"a 200 MB model, {way}: peak {peak.stdout.strip()} MB")
+def pickles():
+    """A cluster unpickles the interpreter for each task."""
+    content = pickle.dumps(WAYS["Interpreter"](DEMO))
+    x = np.ones((8, 200, 6), np.float32)
+    ways = {
+        "unpickled, with the loaded model reused": lambda: pickle.loads(content),
+        "loaded anew": lambda: WAYS["Interpreter"](DEMO),
+    }
+    for name, load in ways.items():
+        seconds = best_seconds(lambda load=load: load().get_signature_runner()(readings=x), 1000)
+        print(f"a task, {name}: {seconds * 1e3:.2f} ms")
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["memory", "growth", "threads", "weights"]:
+    for part in sys.argv[1:] or ["memory", "growth", "threads", "pickles"]:
         globals()[part]()
