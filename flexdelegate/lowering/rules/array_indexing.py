@@ -126,6 +126,8 @@ def _combined(b: Builder, how: str, x: Tensor, depth: int, positions: Tensor, up
     updates = b.reshape(updates, [b.shape(positions)[0], width])
     if how == "Update":
         return b.reshape(overwritten(b, rows, positions, updates), b.shape(x))
+    if x.dtype == "bool" and how != "Add":
+        raise Declined("it does arithmetic on booleans")
     if how in ("Min", "Max"):
         return b.reshape(_extremes(b, how, rows, positions, updates), b.shape(x))
     # With the old rows as the first updates, sums are taken in TensorFlow's order and infinities are not clamped.

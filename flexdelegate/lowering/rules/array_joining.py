@@ -10,7 +10,7 @@ from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import ranks
 from flexdelegate.lowering.rules.array_operands import entries, known_axis, known_int, known_ints, ranked, vector_of
 from flexdelegate.lowering.rules.array_shapes import ensure_shape
-from flexdelegate.lowering.rules.guards import fitted, in_range, permutation, require_equal
+from flexdelegate.lowering.rules.guards import at_least, fitted, in_range, permutation, require_equal
 from flexdelegate.lowering.target import Declined
 from flexdelegate.ops.dims import is_known
 from subgraphs import Tensor
@@ -62,10 +62,7 @@ def pack(b: Builder, values: list[Tensor], *, axis: int) -> Tensor:
 
 
 def _pieces(b: Builder, x: Tensor, axis: int, sizes: Sequence[Size]) -> list[Tensor]:
-    total = b.shape(x)[axis]
-    if not all(map(is_known, [total, *sizes])):
-        if len(sizes) == 1 and is_known(sizes[0]):  # XNNPACK would copy the input whole.
-            return [x if sizes == [-1] else fitted(b, x, [total], sizes, "the axis")]
+    if not all(map(is_known, sizes)) or -1 in sizes:
         # Unlike slices, this raises if the sizes do not add up.
         sizes_operand, count = b.vector(sizes), len(sizes)
         return [
@@ -77,16 +74,16 @@ def _pieces(b: Builder, x: Tensor, axis: int, sizes: Sequence[Size]) -> list[Ten
             )
             for i in range(count)
         ]
-    if sum(sizes) != total or min(sizes) < 0:
-        raise Declined(f"an axis of size {total} does not split into {list(sizes)}")
+    if min(sizes, default=0) < 0:
+        raise Declined("a size is negative")
+    x = fitted(b, x, [b.shape(x)[axis]], [sum(sizes)], "the axis")
     return [ranks.narrow(b, x, {axis: (sum(sizes[:i]), size)}) for i, size in enumerate(sizes)]
 
 
 @rule("Unpack")
 def unpack(b: Builder, x: Tensor, *, num: int, axis: int) -> list[Tensor]:
     dim = ranks.axis_of(axis, b.rank(x))
-    x = fitted(b, x, [b.shape(x)[dim]], [num], "the axis")
-    return [b.squeeze(ranks.narrow(b, x, {dim: (i, 1)}), dim) for i in range(num)]
+    return [b.squeeze(piece, dim) for piece in _pieces(b, x, dim, [1] * num)]
 
 
 @rule("Split")
@@ -101,8 +98,11 @@ def split(b: Builder, axis: Tensor, x: Tensor, *, num_split: int) -> list[Tensor
 def split_v(b: Builder, x: Tensor, size_splits: Tensor, axis: Tensor, *, num_split: int) -> list[Tensor]:
     b.require_rank(1, size_splits)
     dim, sizes = known_axis(b, axis, b.rank(x)), entries(b, size_splits, "the list of sizes", num_split)
-    if sizes.count(-1) == 1 and all(map(is_known, [*sizes, b.shape(x)[dim]])):
-        sizes[sizes.index(-1)] = b.shape(x)[dim] - sum(sizes) - 1
+    if sizes.count(-1) > 1:
+        raise Declined("more than one size is left open")
+    if -1 in sizes and all(map(is_known, [*sizes, b.shape(x)[dim]])):
+        rest = b.shape(x)[dim] - sum(sizes) - 1
+        sizes[sizes.index(-1)] = at_least(b, rest, 0, "the sizes are too large")
     return _pieces(b, x, dim, sizes)
 
 

@@ -101,7 +101,8 @@ def strided_slice(
     shrink_axis_mask: int,
 ) -> Tensor:
     masks = (begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
-    return _selected(b, x, _selection(b, b.shape(x), (begin, end, strides), masks))
+    selection = _selection(b, b.shape(x), (begin, end, strides), masks)
+    return _selected(b, checked(b, x, b.op("EQUAL", strides, 0), "a stride is zero"), selection)
 
 
 @rule("StridedSliceGrad")

@@ -108,7 +108,7 @@ def mfcc(
         energies = b.op("FULLY_CONNECTED", amplitudes, weights, None, keepNumDims=True)
     # Unlike MAXIMUM, RELU keeps NaN.
     floored = (Term(b, energies) - spectra.MEL_FLOOR).op("RELU") + spectra.MEL_FLOOR
-    coefficients = _times(b, floored.op("LOG").tensor, cosines)
+    coefficients = _times(b, floored.log().tensor, cosines)
     return b.op("MUL", coefficients, b.cast(reaches_upper, "float32"))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from flexdelegate.lowering.builder import Builder
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules import ranks
-from flexdelegate.lowering.rules.guards import at_least, require_equal
+from flexdelegate.lowering.rules.guards import at_least, fitted
 from flexdelegate.lowering.rules.math_terms import (
     Formula,
     Term,
@@ -144,7 +144,7 @@ formula_rules(
         "DivNoNan": lambda x, y: (x / y.equals(0).choose(1, y)).zero_where(y.equals(0)),
         "MulNoNan": lambda x, y: (x * y).zero_where(y.equals(0)),
         "Xdivy": lambda x, y: x / x.equals(0).choose(1, y),
-        "Xlogy": lambda x, y: x * x.equals(0).choose(1, y).op("LOG"),
+        "Xlogy": lambda x, y: x * x.equals(0).choose(1, y).log(),
         "BitwiseXor": builtin("BITWISE_XOR"),
     },
     kernel_first=True,
@@ -225,7 +225,7 @@ def select(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     if b.rank(condition) > 1:
         require_one_shape(condition, x)
     if b.rank(condition) == 1:
-        require_equal(b.shape(condition), b.shape(x)[:1], "the condition")
+        condition = fitted(b, condition, b.shape(condition), b.shape(x)[:1], "the condition")
         condition = b.reshape(condition, [*b.shape(condition), *[1] * (b.rank(x) - 1)])
     return select_broadcasting(b, condition, x, y)
 

@@ -164,5 +164,5 @@ def determinant(b: Builder, x: Tensor) -> Tensor:
 def log_determinant(b: Builder, x: Tensor) -> list[Tensor]:
     pivots = _signed_pivots(b, x)
     sign = pivots.op("SIGN").keeping_nan(pivots).reduce("REDUCE_PROD", -1, keep=False)
-    log = abs(pivots).op("LOG")
+    log = abs(pivots).log()
     return [sign.tensor, log.reduce("SUM", -1, keep=False).tensor]

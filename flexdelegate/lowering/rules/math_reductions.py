@@ -114,7 +114,7 @@ def cumsum(b: Builder, x: Tensor, axis: Tensor, *, exclusive: bool, reverse: boo
 
 def _log_add_exp(x: Term, y: Term) -> Term:
     gap = (-abs(x - y)).zero_where(x.equals(y))
-    return x.op("MAXIMUM", y) + log1p(gap.op("EXP")).keeping_nan(gap)
+    return x.op("MAXIMUM", y) + log1p(gap.op("EXP").keeping_nan(gap))
 
 
 @rule("Cumprod", "CumulativeLogsumexp")

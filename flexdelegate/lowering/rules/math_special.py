@@ -25,7 +25,7 @@ def twice_atanh(s: Term) -> Term:
 def log1p(x: Term) -> Term:
     is_small = abs(x) < 0.5
     small = is_small.choose(x, 0)
-    return is_small.choose(twice_atanh(small / (small + 2)), (x > _HUGE).choose(x, x + 1).op("LOG"))
+    return is_small.choose(twice_atanh(small / (small + 2)), (x > _HUGE).choose(x, x + 1).log())
 
 
 def _cosh(x: Term) -> Term:

@@ -109,6 +109,10 @@ class Term:
         unsure = [abs(x) for x in floats if (value := x.b.value(x.tensor)) is None or np.isnan(value).any()]
         return self + (-sum(unsure[1:], unsure[0])).op("RELU") if unsure else self
 
+    def log(self) -> Term:
+        """On ARM, XNNPACK's LOG makes a number of NaN."""
+        return self.op("LOG").keeping_nan(self)
+
     def clipped(self, low: Term, high: Term) -> Term:
         return self.op("MINIMUM", high).op("MAXIMUM", low).keeping_nan(self, low, high)
 

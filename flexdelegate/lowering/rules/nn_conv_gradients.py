@@ -71,6 +71,7 @@ def backprop_input(
     shape = wanted if is_known(wanted[-1]) else (*wanted[:-1], filter_shape[-2])
     layout = _Layout.of(b, op, shape, filter_shape, grad, nn.axes_of(b, shape, window, padding))
     axes, taps, groups, depth, _ = layout
+    grad = nn.with_shape(b, grad, [shape[0], *(axis.output for axis in axes), None], "out_backprop")
     is_plain = all(axis.dilation == 1 and axis.stride <= axis.size for axis in axes) and padding != "EXPLICIT"
     if is_plain and op == "Conv2DBackpropInput" and groups == 1:
         if stored_weights(weights) is None:
