@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from flexdelegate.interpreter import Interpreter as Interpreter
     from flexdelegate.interpreter import InterpreterWithCustomOps as InterpreterWithCustomOps
     from flexdelegate.kernels.registry import kernel as kernel
-    from flexdelegate.lowering.pipeline import lower as lower
+    from flexdelegate.lowering.files.lower import lower as lower
     from flexdelegate.swap import install as install
 
 __version__ = "0.1.0"
@@ -42,7 +42,7 @@ _HOMES = {
     "kernel": "kernels.registry",
     "load_delegate": "experimental",
     "load_graph_def": "eager.graphs.reading",
-    "lower": "lowering.pipeline",
+    "lower": "lowering.files.lower",
     "optimize": "eager.graphs.optimizer",
     "register_function_def_for_subgraphs": "delegate.functions",
 }

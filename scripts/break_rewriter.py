@@ -27,7 +27,9 @@ import pytest
 from _pytest.runner import runtestprotocol
 
 from flexdelegate import lowering
-from flexdelegate.lowering import emitter, registry, shapes
+from flexdelegate.lowering import registry
+from flexdelegate.lowering.build import emitter
+from flexdelegate.lowering.builtins import shapes
 from flexdelegate.lowering.target import Declined
 
 Function = Callable[..., Any]

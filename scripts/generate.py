@@ -1,6 +1,7 @@
 """Write every file that follows from the source. Run it after adding, moving or changing a kernel or a rule.
 
-With --check it writes nothing, and fails if a file is out of date.
+With --check it writes nothing, and fails if a file is out of date. That leaves out the table of lowered cases, which
+takes a minute to make, and whose lines the tests check one by one.
 """
 
 import pkgutil
@@ -58,11 +59,12 @@ FILES = {
     "flexdelegate/lowering/rules/index.tsv": rule_index,
     "docs/ops.md": lambda: printed_by("scripts/document_ops.py"),
 }
+SLOW_FILES = {"tests/recorded/lowered.txt": lambda: printed_by("-m", "tests.oracle.rule_table")}
 
 
 def main():
     stale = []
-    for name, make in FILES.items():
+    for name, make in (FILES if "--check" in sys.argv else FILES | SLOW_FILES).items():
         text = make()
         if text != (ROOT / name).read_text(encoding="utf-8"):
             stale.append(name)

@@ -79,7 +79,8 @@ class Tensor:
 
     def __repr__(self) -> str:
         dims = "..." if self.shape is None else ",".join(str(n) if type(n) is int else "?" for n in self.shape)
-        return f"<{self.name or 'tensor'} {self.dtype}[{dims}]{' constant' * (self.data is not None)}>"
+        kind = "" if self.data is None else " constant"
+        return f"<{self.name or 'tensor'} {self.dtype}[{dims}]{kind}>"
 
 
 @dataclass(eq=False, repr=False, slots=True)

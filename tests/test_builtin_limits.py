@@ -6,15 +6,18 @@ import math
 import numpy as np
 import pytest
 
-from flexdelegate.lowering import folding, shapes
-from flexdelegate.lowering.builder import Builder
-from flexdelegate.lowering.builtin_limits import LIMITS
-from flexdelegate.lowering.emitter import Facts
-from flexdelegate.lowering.target import Declined, Target
+from flexdelegate.lowering.build.builder import Builder
+from flexdelegate.lowering.build.values import Facts
+from flexdelegate.lowering.builtins import inference, twins
+from flexdelegate.lowering.builtins.table import BROADCASTING, BUILTINS, REDUCTIONS, TRAITS
+from flexdelegate.lowering.target import FILE, Declined
 from flexdelegate.protos.dtypes import DType
+from flexdelegate.protos.op_defs import op_def
 from flexdelegate.runtime.values import for_runtime
 from subgraphs import Model, Operator, Signature, Subgraph, Tensor, schema
 from tests.oracle.models import INSTALLED_RUNTIMES, stock
+
+LIMITS = {name: builtin for name, builtin in BUILTINS.items() if builtin.dtypes}
 
 
 def data(dtype, shape, seed=0):
@@ -31,13 +34,13 @@ def ints(*values, dtype="int32"):
 def sample(name, dtype, shape):
     """(inputs, options) of a builtin whose highest rank is that of `shape`. Arrays are inputs of the model."""
     rank, x, one = len(shape), data(dtype, shape), data(dtype, ())
-    if name in shapes.BROADCASTING and name not in ("ADD_N", "ATAN2"):
+    if name in BROADCASTING and name not in ("ADD_N", "ATAN2"):
         # Neighbouring axes broadcast differently, so that a kernel cannot merge them.
         a, b = (data(dtype, [n if i % 2 == side else 1 for i, n in enumerate(shape)], side) for side in (0, 1))
         return [data("bool", shape, 2), a, b][name != "SELECT_V2" :], {}
     if name.startswith("UNSORTED_SEGMENT"):
         return [x, np.arange(shape[0], dtype="int32"), *ints(shape[0])], {}
-    if name in shapes.REDUCTIONS:
+    if name in REDUCTIONS:
         return [x, *ints(range(0, rank, 2))], {}
     margins, ids = [[1, i % 2] for i in range(rank)], np.array([1, 0], "int32")
     steps = {"strideW": 1, "strideH": 1}
@@ -138,14 +141,14 @@ def run_builtin(name, inputs, options, runtime, xnnpack, cast_to="float32"):
     if name != "CAST" and (table := schema.options_type(name)):
         options = schema.default_options(table) | options
     count = OUTPUT_COUNTS.get(name, 1)
-    dtypes = {"CAST": [cast_to], "BITCAST": ["uint8"]}.get(name) or shapes.infer_dtypes(name, inputs, options, count)
+    dtypes = {"CAST": [cast_to], "BITCAST": ["uint8"]}.get(name) or inference.infer_dtypes(name, inputs, options, count)
     want = [REFERENCES[name](*arrays)] if name in REFERENCES else []
-    if folding.can_fold(name, options):
+    if twins.can_fold(name, options):
         # The kernels refuse some types that TensorFlow lacks and builtins have.
         dtype = inputs[LIMITS[name].operand].dtype
         widened = [x.real.astype("float32") if x.dtype == dtype else x for x in arrays] if dtype != "string" else []
-        want = folding.fold(name, arrays, options, dtypes) or folding.fold(name, widened, options, dtypes) or []
-    found = shapes.infer_shapes(Builder(Facts(Target(), 0)), name, inputs, options, count)
+        want = twins.fold(name, arrays, options, dtypes) or twins.fold(name, widened, options, dtypes) or []
+    found = inference.infer_shapes(Builder(Facts(FILE, 0)), name, inputs, options, count)
     found[: len(want)] = [np.shape(x) for x in want]
     graph.outputs = [Tensor(f"y{i}", *pair) for i, pair in enumerate(zip(dtypes, found))]
     graph.append(Operator(name, inputs, list(graph.outputs), options))
@@ -170,7 +173,7 @@ def test_builtin_runs_at_its_limits(name, runtime):
 
 
 @pytest.mark.parametrize("runtime", INSTALLED_RUNTIMES)
-@pytest.mark.parametrize("name", [name for name in shapes.BROADCASTING if name in LIMITS])
+@pytest.mark.parametrize("name", [name for name in sorted(BROADCASTING) if name in LIMITS])
 def test_operands_of_equal_shape_may_have_any_rank(name, runtime):
     dtype = "float32" if "float32" in LIMITS[name].dtypes else min(LIMITS[name].dtypes)
     inputs = [data(kind, (2,) * 8, i) for i, kind in enumerate(["bool", dtype, dtype])][name != "SELECT_V2" :]
@@ -200,6 +203,12 @@ def test_cast_goes_between_any_two_of_its_types(runtime):
     ],
 )
 def test_op_past_a_limit_is_declined(name, dtype, shape, operands, reason):
-    b = Builder(Facts(Target(), 100))
+    b = Builder(Facts(FILE, 100))
     with pytest.raises(Declined, match=reason):
         b.ops(name, b.parameter(dtype, shape), *operands, count=OUTPUT_COUNTS.get(name, 1))
+
+
+def test_the_table_names_real_builtins_traits_and_ops():
+    assert BUILTINS.keys() <= schema.OP_NUMBERS.keys()
+    assert {trait for builtin in BUILTINS.values() for trait in builtin.traits} == TRAITS.keys()
+    assert all(op_def(builtin.twin) for builtin in BUILTINS.values() if builtin.twin)

@@ -10,7 +10,6 @@ from ai_edge_litert.schema_py_generated import QuantizationParametersT
 import flexdelegate
 from flexdelegate import limits
 from flexdelegate.errors import LimitError
-from flexdelegate.lowering import pipeline
 from flexdelegate.tools import checked_lowering
 from flexdelegate.tools.equivalence import compare_signatures
 from flexdelegate.tools.hosts import Host
@@ -31,7 +30,7 @@ def lowers_to(monkeypatch, content):
     """Stand in for a faulty rule."""
 
     def lower(*args, **options):
-        return dataclasses.replace(pipeline.lower(*args, **options), content=content, remaining=[])
+        return dataclasses.replace(flexdelegate.lower(*args, **options), content=content, remaining=[])
 
     monkeypatch.setattr(checked_lowering, "lower", lower)
 

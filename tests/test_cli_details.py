@@ -11,7 +11,7 @@ import pytest
 from flatbuffers import flexbuffers
 
 from flexdelegate import bugs
-from flexdelegate.lowering import pipeline
+from flexdelegate.lowering.files.lower import lower, rewrite_for_file
 from flexdelegate.models import flex_ops
 from flexdelegate.protos.convert import Function
 from flexdelegate.tools import inspection
@@ -293,7 +293,7 @@ def test_a_placeholder_can_never_run(tmp_path):
 def test_inspect_shows_our_own_bugs(tmp_path, monkeypatch, fallbacks):
     def rewrite(model, **options):
         bugs.report("a pass", IndexError("oops"))
-        return pipeline.rewrite_for_file(model, **options)
+        return rewrite_for_file(model, **options)
 
     monkeypatch.setattr(inspection, "rewrite_for_file", rewrite)
     model, message = saved(tmp_path, erf_plus(0)), "a bug in flexdelegate: a pass failed with IndexError: oops"
@@ -305,7 +305,7 @@ def test_inspect_shows_our_own_bugs(tmp_path, monkeypatch, fallbacks):
 def test_inspect_foretells_what_lower_keeps(content, tmp_path):
     ops = invoke("inspect", saved(tmp_path, content), "--json").json["ops"]
     kept = [op["op"] for op in ops if op["file_fate"] == "kept" for _ in range(op["count"])]
-    assert kept == sorted(left.op for left in pipeline.lower(content).remaining)
+    assert kept == sorted(left.op for left in lower(content).remaining)
 
 
 def test_an_encoded_input_is_asked_for_by_name(tmp_path):

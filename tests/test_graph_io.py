@@ -8,8 +8,8 @@ import pytest
 import subgraphs
 from flexdelegate import Session, errors, load_graph_def, protos
 from flexdelegate.eager.graphs.reading import default_outputs, placeholders
+from flexdelegate.models.text_protos import parse_text
 from flexdelegate.protos.dtypes import DType
-from flexdelegate.protos.text import parse_text
 from tests.graph_defs import GRAPHS, graph_of, node, recorded_runs
 
 TEXT = (GRAPHS / "scaled_sum.pbtxt").read_bytes()

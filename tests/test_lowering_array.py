@@ -6,7 +6,7 @@ import pytest
 import flexdelegate
 from flexdelegate.flex_model import add_flex_op
 from flexdelegate.lowering.pipeline import rewrite
-from flexdelegate.lowering.target import Target
+from flexdelegate.lowering.target import FILE
 from subgraphs import Model, Signature, Subgraph, Tensor
 from tests.graphs import builtin, const, finished, flex
 from tests.oracle.models import INSTALLED_RUNTIMES, stock
@@ -127,7 +127,7 @@ def test_roll_concat_and_band_of_high_rank(rng):
 def test_static_roll_is_slices_and_a_concatenation():
     graph = Subgraph("main")
     y = flex(graph, "Roll", graph.add_input("x", "float32", (None, 6, 4)), ints(-2), ints(1))
-    model, _ = rewrite(Model.read(finished(graph, y=y)), Target())
+    model, _ = rewrite(Model.read(finished(graph, y=y)), FILE)
     assert builtins_of(model.to_bytes()) == ["SLICE", "SLICE", "CONCATENATION"]
 
 
@@ -180,9 +180,10 @@ def test_broadcast_to_a_size_that_may_be_zero(size):
 @pytest.mark.parametrize("size", [0, 3])
 def test_scatter_of_no_updates(size):
     def build(add, x):
-        return add("ScatterNd", ints(np.zeros((0, 1))), Tensor.constant(np.zeros(0, np.float32)), *add("Shape", x))[0]
+        [y] = add("ScatterNd", ints(np.zeros((0, 1))), Tensor.constant(np.zeros(0, np.float32)), *add("Shape", x))
+        return add("Pad", y, ints([[0, 1]]))[0]  # The stock wrappers cannot always hand over an empty output.
 
-    check(np.ones(size, np.float32), np.zeros(size, np.float32), build)
+    check(np.ones(size, np.float32), np.zeros(size + 1, np.float32), build)
 
 
 def test_rank_follows_from_an_operand():

@@ -6,7 +6,7 @@ import pytest
 import flexdelegate
 from flexdelegate.lowering import registry
 from flexdelegate.lowering.pipeline import rewrite
-from flexdelegate.lowering.target import Target
+from flexdelegate.lowering.target import in_process
 from subgraphs import Model
 from tests.oracle import rule_table
 from tests.oracle.cases import Case
@@ -74,7 +74,7 @@ def cases_for(op):
 
 def test_every_rule_is_exercised():
     recorded = {name for line in rule_table.stored().values() for name in line.partition("rules:")[2].split()}
-    here = rules_of(*TWINS, *BY_HAND, *DATASET_OPS) | {f"{op}:complex.each_part" for op in MOVING_OPS}
+    here = rules_of(*TWINS, *BY_HAND, *DATASET_OPS) | {f"{op}:math.complex.each_part" for op in MOVING_OPS}
     missing = rules_of(*registry.names()) - recorded - here
     assert not missing, f"record a case that each of these lowers, and run `{rule_table.COMMAND}`"
 
@@ -82,7 +82,7 @@ def test_every_rule_is_exercised():
 @pytest.mark.parametrize("op", [*TWINS, *BY_HAND])
 def test_op_that_tensorflow_does_not_answer(op, monkeypatch):
     # An op on constants would otherwise be computed by its kernel.
-    monkeypatch.setattr("flexdelegate.lowering.drafting.Drafter._folded", lambda *_: None)
+    monkeypatch.setattr("flexdelegate.lowering.passes.drafting.Drafter._folded", lambda *_: None)
     right = set()
     with rule_table.rules_used() as used:
         for number, case in enumerate(cases_for(op)):
@@ -106,8 +106,8 @@ def test_parts_of_complex_numbers_are_moved_in_this_process(op, runtime):
     case.run(op, *from_parts(inputs), **attrs)
     model = CaseModel(case, "dynamic_batch")
     with rule_table.rules_used() as used:
-        result, kept = rewrite(Model.read(model.content), Target(runtime))
-    assert not kept and f"{op}:complex.each_part" in used
+        result, kept = rewrite(Model.read(model.content), in_process(runtime))
+    assert not kept and f"{op}:math.complex.each_part" in used
     assert compare(recorded, model.results(stock(result.to_bytes(), runtime))[-1:], recorded.want) is None
 
 

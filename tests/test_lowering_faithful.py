@@ -133,6 +133,17 @@ def test_mfcc_at_a_run_time_rate_of_single_tones(rate):
     require_right(case_of("Mfcc", tones, i32(rate), tolerance=2e-4), ["all_inputs"])
 
 
+def test_slice_that_ends_at_zero_is_empty():
+    x, bounds = np.ones((2, 3), f32), (i32([0, 0]), i32([0, 0]), i32([1, 1]))
+    require_right(case_of("StridedSlice", x, *bounds, want=[x[:, :0]], begin_mask=3, end_mask=1), STYLES[:2])
+
+
+def test_power_of_narrow_integers_wraps_around():
+    case = case_of("Pow", np.int16([32767, 3]), np.int16([9, 2]), want=[np.int16([32767, 9])])
+    assert check_lowered(case, case.want, "all_inputs")[0] == "declined"
+    assert check_in_loop(case, case.want, "all_inputs") == ("right", "")
+
+
 TABLE, ROWS = np.zeros((2, 3), f32), np.ones((2, 2), f32)
 OUT_OF_RANGE = {
     **{

@@ -6,7 +6,7 @@ import pytest
 import flexdelegate
 from flexdelegate.flex_model import add_flex_op
 from flexdelegate.lowering.pipeline import op_counts, rewrite
-from flexdelegate.lowering.target import Target
+from flexdelegate.lowering.target import FILE, in_process
 from flexdelegate.protos.dtypes import DType
 from subgraphs import Model, Signature, Subgraph, Tensor, schema
 from tests.oracle.models import INSTALLED_RUNTIMES, delegated, stock
@@ -120,7 +120,7 @@ def test_run_time_filter_is_a_matrix_product_in_process(op, size, first, padding
     net = Net()
     attrs = window(2, first, padding, 1, rate)
     original = net.content(net.flex(op, net.input(images(2, first)), net.input(noise(*size)), **attrs))
-    model, kept = rewrite(Model.read(original), Target("ai-edge-litert"))
+    model, kept = rewrite(Model.read(original), in_process("ai-edge-litert"))
     assert not kept and op_counts(model)["BATCH_MATMUL"] == 1
     net.require_same(original, model.to_bytes(), ["ai-edge-litert"])
 
@@ -185,7 +185,7 @@ def test_patches(stride, dynamic):
     y = net.flex("ExtractImagePatches", net.input(noise(2, 6, 9, 3)), **attrs)
     net.lowered(y)
     if (stride, dynamic) == (3, "static"):
-        assert op_counts(rewrite(Model.read(net.content(y)), Target())[0]) == {"RESHAPE": 2, "TRANSPOSE": 1}
+        assert op_counts(rewrite(Model.read(net.content(y)), FILE)[0]) == {"RESHAPE": 2, "TRANSPOSE": 1}
 
 
 @SIZES

@@ -6,7 +6,7 @@ import pytest
 import flexdelegate
 from flexdelegate.flex_model import add_flex_op
 from flexdelegate.lowering.pipeline import op_counts, rewrite
-from flexdelegate.lowering.target import Target
+from flexdelegate.lowering.target import in_process
 from subgraphs import Model, Operator, Signature, Subgraph, Tensor
 from tests.oracle.models import INSTALLED_RUNTIMES, delegated, stock
 
@@ -132,7 +132,7 @@ def test_builtin_transform_is_replaced_in_process(runtime, length, dynamic):
     # The mean is negative, so the angle of the first bin is pi or -pi by the sign of a zero.
     inputs = [uniform(6, 1, length, low=-1) - 0.5]
     model = model_of(build, inputs, dynamic)
-    result, kept = rewrite(model, Target(runtime))
+    result, kept = rewrite(model, in_process(runtime))
     assert not kept and "RFFT2D" not in op_counts(result)
     want = run(delegated(model.to_bytes(), runtime), inputs)
     np.testing.assert_allclose(run(stock(result.to_bytes(), runtime), inputs), want, rtol=1e-4, atol=1e-4)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import flexdelegate
-from flexdelegate.lowering.aliasing import separate_overwritten_views
+from flexdelegate.lowering.workarounds.aliasing import separate_overwritten_views
 from subgraphs import Subgraph
 from tests.graphs import builtin, const, finished, flex
 from tests.oracle.engine import specialize

@@ -6,21 +6,34 @@ import ctypes
 import sys
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
+from flexdelegate.delegate.partition import Partition
 from flexdelegate.errors import Error, StateError
 from flexdelegate.runtime import abi
 from flexdelegate.runtime.context import Context
 
-if TYPE_CHECKING:
-    from flexdelegate.delegate.binding import Binding
-    from flexdelegate.delegate.partition import Partition
 
-bindings: dict[int, Binding] = {}
+class Served(Protocol):
+    """The delegate of one interpreter."""
+
+    address: int
+    contexts: list[Context]
+    keeps_errors: bool
+    error: BaseException | None
+
+    def claim(self, address: int) -> None: ...
+
+    def add_partition(self, address: int, params: abi.TfLiteDelegateParams) -> int: ...
+
+    def lone_partition(self, address: int, number: int) -> Partition: ...
+
+
+bindings: dict[int, Served] = {}
 """By the address of the TfLiteDelegate."""
 partitions: dict[int, Partition] = {}
 """By the node's `user_data`."""
-lone_nodes: dict[int, tuple[Binding, int]] = {}
+lone_nodes: dict[int, tuple[Served, int]] = {}
 """The binding and the number of each of the file's own Flex nodes, by its `user_data`."""
 
 _node_at = abi.TfLiteNode.from_address

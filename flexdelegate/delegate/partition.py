@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from flexdelegate.delegate.data import DelegateData
+from flexdelegate.delegate.handles import HandleTable
 from flexdelegate.delegate.slots import NumberSlot, RelaySlot, Slot, StringSlot, make_slot
 from flexdelegate.eager.blas import blas_threads
 from flexdelegate.eager.executor import Node, Plan, located
@@ -23,9 +25,6 @@ from flexdelegate.protos.dtypes import DType
 from flexdelegate.runtime import abi
 from flexdelegate.runtime.context import Context
 
-if TYPE_CHECKING:
-    from flexdelegate.delegate.binding import Binding
-
 # Foreseeing shapes takes time. A stream of ever new shapes gets dynamic outputs instead, unless the rules are trivial.
 _MAX_FORESEEN = 16
 _MAX_SHAPE_BYTES = 128
@@ -38,9 +37,20 @@ class BoundNode(NamedTuple):
     outputs: Sequence[int]
 
 
+class Owner(Protocol):
+    """What the partitions of one interpreter share."""
+
+    data: DelegateData
+    handles: HandleTable
+    private: dict[Context, set[int]]
+    running: Context | None
+
+    def flex_outputs(self, context: Context) -> set[int]: ...
+
+
 class Partition:
     def __init__(
-        self, binding: Binding, context: Context, nodes: list[BoundNode], inputs: Sequence[int], outputs: Sequence[int]
+        self, binding: Owner, context: Context, nodes: list[BoundNode], inputs: Sequence[int], outputs: Sequence[int]
     ) -> None:
         self.binding, self.context, self.nodes = binding, context, nodes
         buffers = binding.data.get_buffer_map(context.address)

@@ -8,7 +8,7 @@ from typing import Any
 from flexdelegate.engine.forms import Settings
 from flexdelegate.engine.variables import Variables, without_first_values
 from flexdelegate.lowering.pipeline import rewrite
-from flexdelegate.lowering.target import Target
+from flexdelegate.lowering.target import in_process
 from flexdelegate.native import machine
 from flexdelegate.native.boundary import Compiled
 from flexdelegate.native.generator import Generator
@@ -26,7 +26,7 @@ def compiled_model(
     generator = Generator(
         machine.host(), settings.threads, variables.make_arrays() if variables and has_variables else None
     )
-    target = Target(settings.runtime, trust_shapes=is_declared, variables=has_variables, generator=generator)
+    target = in_process(settings.runtime, trust_shapes=is_declared, variables=has_variables, generator=generator)
     result, _ = rewrite(model, target, dict(zip(entry.inputs, shapes)), [entry])
     if result is model or not generator.compiled or (variables and _has_other_state(result)):
         return None

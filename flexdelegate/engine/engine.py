@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 from flexdelegate import bugs
 from flexdelegate.engine import ledger
 from flexdelegate.engine.forms import Form, Settings, Shapes, open_stock
-from flexdelegate.engine.specials import Specials
 from flexdelegate.errors import MissingKernelError
 from flexdelegate.kernels import registry
 from flexdelegate.models import flex_ops
@@ -55,7 +54,6 @@ class Engine:
 
     def _start(self) -> None:
         self.ledger = ledger.Ledger()
-        self._specials: dict[int, Specials] = {}
         self._loose: Form | None = None
         self._plain: weakref.ref[Form] | None = None
         self._kept_plain: Form | None = None
@@ -87,11 +85,6 @@ class Engine:
     def catalogue(self) -> Stock:
         """The file as it is, never allocated: it describes the file's tensors and ops, and holds its constants."""
         return open_stock(self.source.model, self.source, self.settings)
-
-    def specials(self, number: int) -> Specials:
-        if number not in self._specials:
-            self._specials[number] = Specials(self, number)
-        return self._specials[number]
 
     def is_declared(self, number: int, shapes: Shapes) -> bool:
         return all(tensor.accepts(shape) for tensor, shape in zip(self.model.subgraphs[number].inputs, shapes))
@@ -173,9 +166,9 @@ class Engine:
 
     def _rewrite(self, trust_shapes: bool, number: int | None = None, shapes: Sequence[Any] = ()) -> Model | None:
         from flexdelegate.lowering.pipeline import rewrite
-        from flexdelegate.lowering.target import Target
+        from flexdelegate.lowering.target import in_process
 
-        target = Target(self.settings.runtime, trust_shapes=trust_shapes)
+        target = in_process(self.settings.runtime, trust_shapes=trust_shapes)
         if number is None:
             model, _ = rewrite(self.model, target)
         else:

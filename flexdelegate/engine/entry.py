@@ -12,6 +12,7 @@ import numpy as np
 from flexdelegate import bugs
 from flexdelegate.engine.engine import Engine
 from flexdelegate.engine.forms import Shapes
+from flexdelegate.engine.specials import Specials
 from flexdelegate.errors import MissingKernelError, StateError
 from flexdelegate.runtime.values import for_runtime
 from subgraphs import Tensor
@@ -46,6 +47,7 @@ class Entry:
         self.has_run = False
         self._variables = engine.variables if engine.variables and engine.variables.first else None
         self._changes_state = engine.has_state and number in engine.changing_entries
+        self.specials = Specials(engine, number)
         engine.entries.add(self)
         self.reset()
 
@@ -58,7 +60,9 @@ class Entry:
 
     def _choose(self, shapes: Shapes) -> None:
         self.shapes, self.stage = shapes, Stage.UNALLOCATED
-        self.specials = specials = self.engine.specials(self.number)
+        if self.specials.ledger is not self.engine.ledger:  # The engine has started again.
+            self.specials = Specials(self.engine, self.number)
+        specials = self.specials
         self.special = special = specials.find(shapes)
         if special and special.form:
             self.form, self.subgraph = special.form, 0

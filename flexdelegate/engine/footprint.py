@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import math
 
+from flexdelegate.lowering.builtins.table import having
 from subgraphs import Model, Tensor
 
-# The runtime keeps a copy of these ops' weights, in the order in which its kernels read them: one for each op.
-_PACKS = frozenset(
-    "BATCH_MATMUL CONV_2D CONV_3D CONV_3D_TRANSPOSE DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV".split()
-)
+_PACKS = having("packs")
 _BYTES_AN_OP = 4096
 _LIVE_TENSORS = 4
 

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import time
-import weakref
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from flexdelegate.engine import footprint
+from flexdelegate.engine.engine import Engine
 from flexdelegate.engine.forms import Form, Shapes
 from flexdelegate.engine.ledger import Book
 from flexdelegate.models import flex_ops
 from flexdelegate.ops.dims import Symbol
 from subgraphs import Model, Tensor
-
-if TYPE_CHECKING:
-    from flexdelegate.engine.engine import Engine
 
 Pattern = tuple[tuple[int | None, ...], ...]
 """The shapes that a form serves. None is any size."""
@@ -46,7 +42,7 @@ class Specials:
     """Generated code is tried first. Where it cannot be had, or loses, builtins are specialized for fixed shapes."""
 
     def __init__(self, engine: Engine, number: int) -> None:
-        self.engine: Engine = weakref.proxy(engine)
+        self.engine = engine
         self.number, self.ledger = number, engine.ledger
         self.graph = engine.model.subgraphs[number]
         self.compiled: list[Special] = []

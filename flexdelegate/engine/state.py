@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from flexdelegate.lowering.effects import changes_later_calls, draws
+from flexdelegate.lowering.builtins.effects import changes_later_calls, draws
 from flexdelegate.models import flex_ops
 from subgraphs import Model, Operator, Subgraph
 

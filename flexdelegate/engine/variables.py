@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from flexdelegate.lowering.effects import changes_later_calls, draws
-from flexdelegate.lowering.finish import prune
+from flexdelegate.lowering.builtins.effects import changes_later_calls, draws
+from flexdelegate.lowering.passes.pruning import prune
 from flexdelegate.models import flex_ops
 from flexdelegate.models.variables import HANDLE_OPS, Name, name_of
 from subgraphs import Model, Operator, Subgraph, Tensor

@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
 
 from flexdelegate.kernels.binding import Convention
-from flexdelegate.lowering.builder import Builder
+from flexdelegate.lowering.build.builder import Builder
 from flexdelegate.lowering.target import Declined
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -1,21 +1,81 @@
-"""What a rewrite is for, and how it says no."""
+"""What a rewrite is for, as data that rules and passes ask, and how it says no."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+from flexdelegate.lowering.builtins.table import BUILTINS, UNKNOWN, Builtin
+from subgraphs import Operator, Subgraph, Tensor
 
 
 class Declined(Exception):
     """A rewrite cannot show that builtins are equivalent here. The text says why, and what would help."""
 
 
+class Fault(enum.Flag):
+    """Bugs that only some runtimes have."""
+
+    NONE = 0
+    TANH_LOSES_NAN = enum.auto()
+    PRODUCTS_LOSE_NAN = enum.auto()
+    CLAMPS_INFINITY = enum.auto()
+    """It often runs arithmetic without XNNPACK, and then gives the largest float."""
+    FLOAT16_IS_WEIGHTS = enum.auto()
+    """Its XNNPACK takes every float16 tensor for a constant."""
+
+
+@dataclass(frozen=True)
+class Costs:
+    """What is quick. `benchmarks/thresholds.py` times each of these beside other values."""
+
+    prefers_kernels: bool = False
+    """The delegate is at hand, so a Flex op may stay where its kernel is faster."""
+    keeps_partitions_whole: bool = False
+    """A builtin that the accelerator lacks is worth several that it has."""
+    xnnpack_is_recent: bool = False
+    """It takes CEIL, LOG, reductions, and products with weights that are not constant."""
+    folds_freely: bool = False
+    """The model may grow by folding constants."""
+    copies_weights: bool = False
+    """Weights may be scaled, merged or spread out, though the originals are still needed."""
+    longest_one_step_transform: int = 64
+    """A longer Fourier transform is split, for less arithmetic and smaller constants."""
+    radix: int = 8
+    largest_unrolled_matrix: int = 32
+    """Of those that are factorized."""
+
+
+class Generator(Protocol):
+    """Makes machine code of what it can."""
+
+    def shape_of_variable(self, handle: Tensor) -> tuple[int, ...] | None: ...
+
+    def rebuild_loop(self, tracer: Any, b: Any, op: Operator, inputs: list[Any], scope: Any) -> list[Any] | None: ...
+
+    def generate(self, roots: list[Subgraph]) -> None: ...
+
+
 @dataclass(frozen=True)
 class Target:
-    runtime: str | None = None
-    """The runtime of this process, if the result runs here with the delegate at hand. None is a file to ship."""
-    unroll: bool = False
-    """Unroll every counted loop and fold every constant, as GPU delegates need."""
+    builtins: Mapping[str, Builtin] = field(default_factory=lambda: BUILTINS)
+    """With the limits that each new op is held to."""
+    oldest_runtime: str = "2.14.0"
+    """The builtins are tested on it."""
+    avoids: tuple[str, ...] = ()
+    """Builtins that are used only where there is no other way."""
+    faults: Fault = Fault.NONE
+    costs: Costs = Costs()
+    extra_peepholes: tuple[str, ...] = ()
+    """The groups of `peepholes.groups` that are for this target only."""
+    unrolls: bool = False
+    """Every counted loop is unrolled."""
+    fixes_shapes: bool = False
+    """The result declares the shapes that it was made for. If it cannot be made, the original will not do."""
+    generator: Generator | None = None
+
     trust_shapes: bool = True
     """Inputs keep to the dimensions that the file declares. If not, only their ranks are relied on."""
     trust_stored: bool = True
@@ -23,9 +83,45 @@ class Target:
     variables: bool = False
     """Flex variables may become builtin ones. The two kinds share no state, so the result counts only if Flex-free."""
 
-    generator: Any = None
-    """Makes machine code of what it can."""
+    def supports(self, name: str, dtype: str, rank: int = 0) -> bool:
+        builtin = self.builtins.get(name, UNKNOWN)
+        return dtype in builtin.dtypes and rank <= builtin.top_rank
 
-    @property
-    def in_process(self) -> bool:
-        return self.runtime is not None
+    def top_rank(self, name: str) -> int:
+        return self.builtins[name].top_rank
+
+
+FILE = Target(faults=Fault.TANH_LOSES_NAN | Fault.PRODUCTS_LOSE_NAN)
+"""A file to ship, for any runtime."""
+
+GPU = replace(
+    FILE,
+    avoids=("DYNAMIC_UPDATE_SLICE", "SELECT"),
+    costs=Costs(keeps_partitions_whole=True, folds_freely=True),
+    extra_peepholes=("peepholes.gpu",),
+    unrolls=True,
+    fixes_shapes=True,
+)
+"""A file with fixed shapes."""
+
+_HERE = Costs(
+    prefers_kernels=True,
+    keeps_partitions_whole=True,
+    folds_freely=True,
+    copies_weights=True,
+    longest_one_step_transform=128,
+    radix=32,
+    largest_unrolled_matrix=8,
+)
+_FOURIER = ("rules.signal.fourier",)
+_RUNTIMES = {
+    "ai-edge-litert": Target(costs=replace(_HERE, xnnpack_is_recent=True), extra_peepholes=_FOURIER),
+    "tflite-runtime": Target(
+        faults=FILE.faults | Fault.CLAMPS_INFINITY | Fault.FLOAT16_IS_WEIGHTS, costs=_HERE, extra_peepholes=_FOURIER
+    ),
+}
+
+
+def in_process(runtime: str, **changes: Any) -> Target:
+    """A form that runs here, on this runtime."""
+    return replace(_RUNTIMES[runtime], **changes)

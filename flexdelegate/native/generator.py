@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from flexdelegate.lowering.builder import Builder
-from flexdelegate.lowering.finish import CONTROL_FLOW, prune
+from flexdelegate.lowering.build.builder import Builder
+from flexdelegate.lowering.build.scopes import CONTROL_FLOW
+from flexdelegate.lowering.build.tracer import Scope, Tracer
+from flexdelegate.lowering.passes.pruning import prune
 from flexdelegate.lowering.target import Declined
-from flexdelegate.lowering.tracer import Scope, Tracer
 from flexdelegate.models.variables import Name
 from flexdelegate.native import loops, regions
 from flexdelegate.native.boundary import Compiled

@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from flexdelegate.lowering.batching import Chunk, has_small_weights, hoist_sequences
-from flexdelegate.lowering.builder import Builder, Size
-from flexdelegate.lowering.counters import counted_loop, walks_in
-from flexdelegate.lowering.finish import needed
-from flexdelegate.lowering.tracer import Scope, Tracer
+from flexdelegate.lowering.build.builder import Builder, Size
+from flexdelegate.lowering.build.scopes import needed
+from flexdelegate.lowering.build.tracer import Scope, Tracer
+from flexdelegate.lowering.loops.batching import Chunk, has_small_weights, hoist_sequences
+from flexdelegate.lowering.loops.counters import counted_loop, walks_in
 from subgraphs import Operator, Subgraph, Tensor
 
 _CHUNK_TRIPS = 48

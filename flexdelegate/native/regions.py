@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from flexdelegate.lowering.effects import is_pure
-from flexdelegate.lowering.finish import reads
+from flexdelegate.lowering.build.scopes import reads
+from flexdelegate.lowering.builtins.effects import is_pure
 from flexdelegate.native.constants import stored_constant
 from subgraphs import Operator, Subgraph, Tensor
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from flexdelegate.lowering.finish import reads
+from flexdelegate.lowering.build.scopes import reads
 from flexdelegate.models.variables import Name
 from flexdelegate.native import tensors
 from flexdelegate.native.code import Code

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from flexdelegate.errors import UsageError
-from flexdelegate.lowering.pipeline import Remaining, lower
+from flexdelegate.lowering.files.lower import Remaining, lower
 from flexdelegate.models.atomic import atomic_write, require_separate
 from flexdelegate.models.sources import Source
 from flexdelegate.tools import Progress, no_progress

@@ -15,7 +15,7 @@ from google.protobuf.message import Message
 
 from flexdelegate import protos
 from flexdelegate.models.atomic import atomic_write
-from flexdelegate.protos.text import parse_text
+from flexdelegate.models.text_protos import parse_text
 
 FilePath = str | os.PathLike[str]
 

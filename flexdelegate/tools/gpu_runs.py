@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from flexdelegate.errors import Error
-from flexdelegate.lowering.pipeline import lower
+from flexdelegate.lowering.files.lower import lower
 from flexdelegate.tools.hosts import run_apart
 from flexdelegate.tools.models import Arrays, Recorded, TfliteFile, positional_signature
 from subgraphs import Model

@@ -13,8 +13,9 @@ import numpy as np
 from flexdelegate import bugs
 from flexdelegate.engine.state import changing_entries
 from flexdelegate.kernels import registry
-from flexdelegate.lowering.pipeline import rewrite, rewrite_for_file
-from flexdelegate.lowering.target import Target
+from flexdelegate.lowering.files.lower import rewrite_for_file
+from flexdelegate.lowering.pipeline import rewrite
+from flexdelegate.lowering.target import in_process
 from flexdelegate.models import flex_ops
 from flexdelegate.protos.convert import Function
 from flexdelegate.runtime.stock import RUNTIMES
@@ -111,7 +112,7 @@ def _kept(model: Model, lowering: Callable[[Model], Any]) -> dict[Operator, str]
 
 
 def _interpreter_fates(model: Model, runtime: Runtime) -> Fates:
-    target = Target(runtime.runtime or RUNTIMES[0], trust_shapes=not changing_entries(model))
+    target = in_process(runtime.runtime or RUNTIMES[0], trust_shapes=not changing_entries(model))
     nodes = {op: node.op for _, op, node in flex_ops.flex_nodes(model)}
     kept = (
         _kept(model, partial(rewrite, target=target))

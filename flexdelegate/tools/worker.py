@@ -102,7 +102,7 @@ def _gpu_call(job: Job, notes: Job) -> Call:
         hardware_accelerators=litert.HardwareAccelerator.GPU | litert.HardwareAccelerator.CPU,
         gpu_options=litert.GpuOptions(enforce_f32=not job["options"]["float16"]),
     )
-    model = litert.CompiledModel.from_buffer(job["source"], options=options)
+    model: Any = litert.CompiledModel.from_buffer(job["source"], options=options)
     notes["is_fully_accelerated"] = model.is_fully_accelerated()
     key, first = job["calls"][0]
     sources = {name: model.create_input_buffer_by_name(key, name) for name in first}

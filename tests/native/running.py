@@ -6,7 +6,7 @@ import numpy as np
 
 from flexdelegate.engine.forms import Form, Settings
 from flexdelegate.lowering.pipeline import rewrite
-from flexdelegate.lowering.target import Target
+from flexdelegate.lowering.target import in_process
 from flexdelegate.models.mapping import open_model
 from flexdelegate.native import machine
 from flexdelegate.native.generator import Generator
@@ -39,7 +39,7 @@ class Generated:
         main = source.model.subgraphs[0]
         generator = Everything(MACHINES[level], threads=1)
         fixed = {x: shapes[x.name] for x in main.inputs} if shapes else {}
-        model, _ = rewrite(source.model, Target(runtime, generator=generator), fixed, [main])
+        model, _ = rewrite(source.model, in_process(runtime, generator=generator), fixed, [main])
         self.form = generator.compiled and Form(model, source, Settings(runtime), True, generator.compiled)
         self.graph = model.subgraphs[0]
         self.left = [op.name for graph in model.subgraphs for op in graph.ops if op.name != "GeneratedCode"]

@@ -5,7 +5,6 @@
 
 import argparse
 import json
-import lzma
 import os
 import subprocess
 import sys
@@ -13,7 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 from tests.oracle.cases import from_json, to_json
-from tests.oracle.check import RECORDED, describe, verdict
+from tests.oracle.check import describe, store, verdict
 from tests.oracle.draw import draw_cases, families
 
 
@@ -43,14 +42,14 @@ def main():
     parser.add_argument("command", choices=["record", "differential"])
     parser.add_argument("families", nargs="*", help="modules of tests/opcases; all by default")
     parser.add_argument("--tensorflow", required=True, metavar="PYTHON", help="a Python that has tensorflow 2.19.1")
-    parser.add_argument("--ops", nargs="+", default=(), help="differential: only these ops")
+    parser.add_argument("--ops", nargs="+", default=(), help="only these ops")
     parser.add_argument("--cases", type=int, default=50, help="differential: cases for each sampler")
     parser.add_argument("--seed", type=int, default=1000, help="differential: the first seed")
     parser.add_argument("--show", type=int, default=2, help="failures to print for each op")
     args = parser.parse_args()
 
     recording = args.command == "record"
-    seeds, ops = (None, ()) if recording else (range(args.seed, args.seed + args.cases), args.ops)
+    seeds, ops = None if recording else range(args.seed, args.seed + args.cases), args.ops
     drawn = [(family, case) for family in args.families or families() for case in draw_cases(family, seeds, ops)]
     counts, shown, valid, stored = Counter(), Counter(), Counter(), {}
     for (family, _), case in zip(drawn, answered((case for _, case in drawn), args.tensorflow)):
@@ -58,12 +57,12 @@ def main():
         counts[outcome] += 1
         valid[case.op] += case.want is not None
         if recording and outcome != "skipped":
-            stored.setdefault(family, []).append(case)
+            stored.setdefault((family, case.op), []).append(case)
         if outcome in ("wrong", "refused") and shown[case.op] < args.show:
             shown[case.op] += 1
             print(f"{outcome.upper()} {case.op}: {why}\n    {describe(case)[:600]}", flush=True)
-    for family, cases in stored.items():
-        (RECORDED / f"{family}.json.xz").write_bytes(lzma.compress(json.dumps(cases, default=to_json).encode()))
+    for (family, op), cases in stored.items():
+        store(family, op, cases)
     if untested := [op for op, count in valid.items() if not count]:
         print(f"TensorFlow accepted no case of: {' '.join(untested)}")
     print(

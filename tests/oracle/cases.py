@@ -1,10 +1,13 @@
 """A case is a short program of ops. This module is shared with the TensorFlow process, so it needs only NumPy."""
 
 import base64
+import zlib
 from dataclasses import dataclass, field
 
 import ml_dtypes  # noqa: F401  (teaches NumPy the name bfloat16)
 import numpy as np
+
+_MOST_SPELLED_OUT = 16
 
 
 @dataclass(frozen=True)
@@ -77,13 +80,17 @@ def _attr(value):
 def to_json(value):
     """The `default` hook of json.dumps."""
     if isinstance(value, Case):
-        return {"case": vars(value)}
+        blank = vars(Case(""))
+        return {"case": {name: x for name, x in vars(value).items() if name == "op" or x != blank[name]}}
     if isinstance(value, Ref):
         return {"ref": [value.step, value.output]}
     if isinstance(value, bytes):
         return {"bytes": value.decode("latin-1")}
-    data = value.ravel().tolist() if value.dtype.hasobject else base64.b64encode(value.tobytes()).decode()
-    return {"array": [value.dtype.name, value.shape, data]}
+    # Sizes, axes and indices can be read in a diff. Other numbers keep their exact bits.
+    if value.dtype.hasobject or (value.dtype.kind in "biu" and value.size <= _MOST_SPELLED_OUT):
+        return {"array": [value.dtype.name, value.shape, value.ravel().tolist()]}
+    kind, data = min([("array", value.tobytes()), ("zlib", zlib.compress(value.tobytes(), 9))], key=lambda x: len(x[1]))
+    return {kind: [value.dtype.name, value.shape, base64.b64encode(data).decode()]}
 
 
 def from_json(entry):
@@ -95,10 +102,12 @@ def from_json(entry):
             return Ref(*ref)
         case {"bytes": text}:
             return text.encode("latin-1")
-        case {"array": ["object", shape, items]}:
-            array = np.array(items, object).reshape(shape)
+        case {"array": [dtype, shape, list(items)]}:
+            array = np.array(items, dtype).reshape(shape)
             array.flags.writeable = False
             return array
         case {"array": [dtype, shape, data]}:
             return np.frombuffer(base64.b64decode(data), dtype).reshape(shape)
+        case {"zlib": [dtype, shape, data]}:
+            return np.frombuffer(zlib.decompress(base64.b64decode(data)), dtype).reshape(shape)
     return entry

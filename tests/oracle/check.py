@@ -1,7 +1,6 @@
 """Comparing our results for a case with the expected ones."""
 
 import json
-import lzma
 from functools import cache
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from flexdelegate import EagerContext, Error
 from flexdelegate.kernels.values import Opaque
-from tests.oracle.cases import Ref, from_json
+from tests.oracle.cases import Ref, from_json, to_json
 from tests.oracle.shapes import Step
 
 RECORDED = Path(__file__).parent.parent / "recorded"
@@ -23,18 +22,25 @@ TOLERANCE = {
 }
 
 
+def store(family, op, cases):
+    """A file for each op, with a line for each case."""
+    (RECORDED / family).mkdir(exist_ok=True)
+    lines = [json.dumps(case, default=to_json, separators=(",", ":")) + "\n" for case in cases]
+    (RECORDED / family / f"{op}.jsonl").write_text("".join(lines), newline="\n")
+
+
+def _read(path):
+    return [json.loads(line, object_hook=from_json) for line in path.read_text().splitlines()]
+
+
 def recorded_cases(family):
-    return json.loads(lzma.decompress((RECORDED / f"{family}.json.xz").read_bytes()), object_hook=from_json)
+    return [case for path in sorted((RECORDED / family).glob("*.jsonl")) for case in _read(path)]
 
 
 @cache
 def cases_by_op():
-    table = {}
-    for path in sorted(RECORDED.glob("*.json.xz")):
-        family = path.name.split(".")[0]
-        for case in recorded_cases(family):
-            table.setdefault(f"{family}-{case.op}", []).append(case)
-    return table
+    paths = sorted(RECORDED.glob("*/*.jsonl"), key=lambda path: (path.parent.name, path.stem))
+    return {f"{path.parent.name}-{path.stem}": _read(path) for path in paths}
 
 
 def tensorflow_lacks_it(case):

@@ -10,7 +10,7 @@ def engine_of(interpreter):
 
 
 def special_forms(interpreter, number=0):
-    specials = engine_of(interpreter).specials(number)
+    specials = interpreter._instance.entries[number].specials
     return [special.form for special in [*specials.compiled, *specials.fixed.values()] if special.form]
 
 

@@ -113,7 +113,8 @@ class CaseModel:
         # On tflite-runtime only this brings in XNNPACK, which there takes every float16 tensor for weights.
         if not (type(interpreter).__module__.startswith("tflite_runtime") and self._has_float16()):
             interpreter.allocate_tensors()
-        inputs = {k: for_runtime(v) for k, v in self.inputs.items()}
+        is_ours = isinstance(interpreter, flexdelegate.Interpreter)  # It converts its inputs itself.
+        inputs = {k: v if is_ours else for_runtime(v) for k, v in self.inputs.items()}
         try:
             got = interpreter.get_signature_runner("run")(**inputs)
         except ValueError as error:

@@ -1,22 +1,21 @@
-"""Rewrite tests/recorded/lowered.txt, the table of which recorded cases are lowered.
-
-python -m tests.oracle.rule_table
-"""
+"""The table of which recorded cases are lowered. Run as a module, it prints what lowered.txt should hold."""
 
 import functools
 from contextlib import contextmanager
+from dataclasses import replace
 from unittest import mock
 
 from flexdelegate import bugs
 from flexdelegate.lowering import registry
-from flexdelegate.lowering.pipeline import Lowered, op_counts, rewrite
-from flexdelegate.lowering.target import Target
+from flexdelegate.lowering.files.lower import Lowered
+from flexdelegate.lowering.pipeline import op_counts, rewrite
+from flexdelegate.lowering.target import FILE, in_process
 from subgraphs import Model
 from tests.oracle.check import RECORDED, cases_by_op
 from tests.oracle.models import STYLES, CaseModel, excuse
 
 PATH = RECORDED / "lowered.txt"
-COMMAND = f"python -m {__spec__.name}"
+COMMAND = "python scripts/generate.py"
 _HEADING = f"""\
 # Which of an op's valid recorded cases are left with no Flex op. `{COMMAND}` writes this file.
 # A character for each case, and a word for each style: {", ".join(STYLES)}.
@@ -38,7 +37,7 @@ def names():
 
 
 def rule_name(op, rule):
-    return f"{op}:{rule.function.__module__.rpartition('.')[2]}.{rule.function.__name__}"
+    return f"{op}:{rule.function.__module__.rpartition('rules.')[2]}.{rule.function.__name__}"
 
 
 @contextmanager
@@ -60,7 +59,9 @@ def rules_used():
 
 
 def _in_process(model):
-    on_litert, on_tflite = (not rewrite(model, Target(runtime))[1] for runtime in ("ai-edge-litert", "tflite-runtime"))
+    on_litert, on_tflite = (
+        not rewrite(model, in_process(runtime))[1] for runtime in ("ai-edge-litert", "tflite-runtime")
+    )
     return _IN_PROCESS[on_litert, on_tflite]
 
 
@@ -75,7 +76,7 @@ def line(name, check=lambda case, style, lowered: None):
                     used.clear()
                     # `lower` leaves no more ops, but takes many attempts to find the sizes that it can do without.
                     model = Model.read(content)
-                    result, kept = rewrite(model, Target(variables=True))
+                    result, kept = rewrite(model, replace(FILE, variables=True))
                     if not (kept or excuse(case)):
                         rules |= {rule for rule in used if rule.startswith(f"{case.op}:")}
                         check(case, style, Lowered(result.to_bytes(), [], op_counts(model), op_counts(result)))
@@ -92,4 +93,4 @@ def stored():
 
 if __name__ == "__main__":
     bugs.strict = True
-    PATH.write_text(_HEADING + "".join(f"{line(name)}\n" for name in names()))
+    print(_HEADING + "\n".join(map(line, names())))

@@ -40,7 +40,7 @@ def load_graph_def(source: Source) -> protos.GraphDef:
         except (DecodeError, UnicodeDecodeError):
             fault = "it is cut short or damaged (was it copied as text?), or is another kind of file"
     else:
-        from flexdelegate.protos.text import text_fault
+        from flexdelegate.models.text_protos import text_fault
 
         fault = text_fault(data, graph)
     if fault := fault or _fault(graph):

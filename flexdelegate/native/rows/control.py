@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from flexdelegate.lowering.finish import outer_tensors
+from flexdelegate.lowering.build.scopes import outer_tensors
 from flexdelegate.native import tensors
 from flexdelegate.native.code import Variable
 from flexdelegate.native.constants import variable_name

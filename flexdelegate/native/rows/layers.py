@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from flexdelegate.lowering.shapes import SAME
+from flexdelegate.lowering.builtins.shapes import SAME
 from flexdelegate.native import nests, tensors
 from flexdelegate.native.ints import Int, Ints, guess, product
 from flexdelegate.native.numbers import Num

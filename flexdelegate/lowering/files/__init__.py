@@ -1,0 +1,1 @@
+"""Lowering a model to a file that is shipped."""

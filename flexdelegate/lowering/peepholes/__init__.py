@@ -1,0 +1,1 @@
+"""Rewrites of one builtin, for speed, which the builder tries as it emits the op."""

@@ -1,0 +1,1 @@
+"""Rules for lists, tensor arrays and variables."""

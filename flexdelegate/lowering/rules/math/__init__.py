@@ -1,0 +1,1 @@
+"""Rules for arithmetic, reductions and linear algebra."""

@@ -1,0 +1,1 @@
+"""Rules for layers and their gradients."""

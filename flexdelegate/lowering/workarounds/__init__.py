@@ -1,0 +1,1 @@
+"""Rewrites that keep a model clear of the runtimes' bugs. None is for speed."""
