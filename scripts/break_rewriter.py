@@ -1,4 +1,4 @@
-"""Break each rule, simplifier, shape rule and pass in turn, and list the breaks that no test notices.
+"""Break each rule, peephole, shape rule and pass in turn, and list the breaks that no test notices.
 
 python scripts/break_rewriter.py [--only PATTERN] [PYTEST ARGUMENTS]
 
@@ -28,8 +28,8 @@ from _pytest.runner import runtestprotocol
 
 from flexdelegate import lowering
 from flexdelegate.lowering import registry
-from flexdelegate.lowering.build import emitter
 from flexdelegate.lowering.builtins import shapes
+from flexdelegate.lowering.peepholes.groups import GROUPS
 from flexdelegate.lowering.target import Declined
 
 Function = Callable[..., Any]
@@ -55,7 +55,7 @@ def declines(*_: Any, **__: Any) -> None:
 
 
 def without_sharing(emit: Function, b: Any, *args: Any, **keywords: Any) -> Any:
-    b._emitted.clear()
+    b.emitted.clear()
     return emit(b, *args, **keywords)
 
 
@@ -64,9 +64,9 @@ PASSES: dict[str, Function] = {
     # As each op is emitted.
     "Emitter.emit": without_sharing,
     "Emitter._is_invariant": gives(False),
-    "Emitter._folded": gives(None),
-    "Emitter._folded_sizes": gives(None),
-    "Emitter.worth_folding": gives(True),
+    "folded": gives(None),
+    "_folded_sizes": gives(None),
+    "Values.worth_folding": gives(True),
     "Builder.prefer_kernel": gives(None),
     "Drafter._folded": gives(None),
     "Drafter._foreseen": lambda _, drafter, b, op, *rest: op.outputs,
@@ -87,12 +87,14 @@ PASSES: dict[str, Function] = {
     "Scan._trips_at_once": gives(1),
     "_growing_rows": gives([]),
     # Whole graphs.
+    "optimize_loops": gives(None),
+    "generate_code": gives(None),
     "merge_siblings": gives(None),
     "raise_slow_builtins": gives(None),
     "prune": gives(None),
     "_prune_control_flow": gives(None),
     "close": gives(None),
-    "restore_interface": gives(None),
+    "restore_interfaces": gives(None),
     "_in_place": lambda _, graphs, places: graphs,
     # Files.
     "loosest": lambda _, model, attempt: (*attempt(None), []),
@@ -123,8 +125,9 @@ class Parts:
         for op, rules in registry._rules.items():
             for i, rule in enumerate(rules):
                 rules[i] = rule._replace(function=self._wrapped("rule", op, rule.function, declines))
-        for op, functions in emitter._simplifiers.items():
-            functions[:] = [self._wrapped("simplifier", op, function, gives(None)) for function in functions]
+        for group in GROUPS:
+            entries = import_module(f"{lowering.__name__}.{group.module}").simplifies.entries
+            entries[:] = [(op, self._wrapped("peephole", op, function, gives(None))) for op, function in entries]
         for op, shape in shapes.RULES.items():
             shapes.RULES[op] = shape._replace(function=self._wrapped("shape rule", op, shape.function, declines))
         for name, stand_in in PASSES.items():
@@ -154,7 +157,7 @@ class Parts:
                 return stand_in(function, *args, **keywords)
             self.reached.add((name, RAISES))
             result = function(*args, **keywords)
-            if result is not None or kind != "simplifier":
+            if result is not None or kind != "peephole":
                 self.reached.add((name, IDLE))
             return result
 
@@ -246,7 +249,7 @@ class Hunt:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--only", default="", metavar="PATTERN", help="such as '^pass' or 'simplifier: ADD '")
+    parser.add_argument("--only", default="", metavar="PATTERN", help="such as '^pass' or 'peephole: ADD '")
     args, for_pytest = parser.parse_known_args()
     hunt = Hunt(Parts(), args.only)
     with tempfile.TemporaryDirectory() as folder:  # The children end without tidying up.

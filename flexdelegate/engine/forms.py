@@ -98,6 +98,8 @@ class Form:
         self.resize(subgraph, inputs, shapes)
         if subgraph not in self._allocated:
             self.stock.allocate(None if as_primary else subgraph)
+            if error := self.own_error():  # Early LiteRT passes over a delegate that fails to prepare.
+                raise error
             self._allocated.add(subgraph)
 
     def run_subgraph(self, position: int, values: list[np.ndarray]) -> list[np.ndarray]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from typing import Any
 
 import numpy as np
@@ -26,10 +25,10 @@ _ONLY_HERE = ("SET_ROW", "GROW")
 _VARIABLE_OPS = ("READ_VARIABLE", "ASSIGN_VARIABLE")
 # In multiplications. XNNPACK's threads pay from the first; its kernels, on one thread, from the second.
 _MOST_WORK_BESIDE_THREADS = 2 << 20
-_MOST_WORK = int(os.environ.get("MW", 1 << 40))
-_MOST_CONV_WORK = int(os.environ.get("MC", 1 << 40))
+_MOST_WORK = 1 << 40
+_MOST_CONV_WORK = 1 << 40
 _MOST_QUANTIZED_WEIGHTS = 1 << 17
-_FEWEST_OPS = int(os.environ.get("FO", 3))
+_FEWEST_OPS = 3
 
 
 class Generator:

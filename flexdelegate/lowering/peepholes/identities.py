@@ -111,6 +111,12 @@ def _takes_all_in_order(b: Builder, op: Operator) -> bool:
     return all(i < len(begin) and begin[i] in (0, -1) for i in shrunk)
 
 
+@simplifies("SUM", "MEAN", "REDUCE_PROD", "REDUCE_MAX", "REDUCE_MIN")
+def reduction_over_no_axes(b: Builder, op: Operator) -> Tensor | None:
+    """Gradients are full of these, and the XNNPACK of early LiteRT fails on them."""
+    return op.inputs[0] if op.inputs[1].shape == (0,) and op.inputs[1].data is not None else None
+
+
 @simplifies("CAST")
 def cast_to_itself(b: Builder, op: Operator) -> Tensor | None:
     return op.inputs[0] if op.inputs[0].dtype == op.outputs[0].dtype else None

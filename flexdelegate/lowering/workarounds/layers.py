@@ -9,6 +9,7 @@ from flexdelegate.lowering.builtins.inference import inferred
 from flexdelegate.lowering.peepholes.fusion import redone
 from flexdelegate.lowering.peepholes.groups import Peepholes
 from flexdelegate.lowering.peepholes.layout import last_two_swapped
+from flexdelegate.ops.dims import is_known
 from subgraphs import Operator, Tensor
 
 simplifies = Peepholes()
@@ -28,12 +29,14 @@ def pad_an_image_as_small_as_its_filter(b: Builder, op: Operator) -> Tensor | No
     """Without XNNPACK, tflite-runtime writes one pixel only if the two are of a size and no padding comes first."""
     x, options = op.inputs[0], op.options
     window = b.shape(op.inputs[1])[1:3]
-    if window not in ((1, 2), (2, 1), (2, 2)) or b.shape(x)[1:3] != window:
+    if window not in ((1, 2), (2, 1), (2, 2)):
+        return None
+    if any(is_known(size) and size != wanted for size, wanted in zip(b.shape(x, 4)[1:3], window)):
         return None
     inferred(b, op)
     if options["padding"] != shapes.SAME or is_quantized(x):
         return None
     if options["dilationHFactor"] * options["dilationWFactor"] != 1:
         return None
-    after = [[0, size - 1 if options[f"stride{axis}"] == 1 else 0] for size, axis in zip(window, "HW")]
-    return redone(b, op, [b.op("PAD", x, [[0, 0], *after, [0, 0]]), *op.inputs[1:]], padding=shapes.VALID)
+    margins = [[0, 0], *([0, size - 1] for size in window), [0, 0]]
+    return redone(b, op, [b.op("PAD", x, margins), *op.inputs[1:]], padding=shapes.VALID)
