@@ -19,7 +19,7 @@ from flexdelegate.engine.turns import Turns
 from flexdelegate.errors import StateError, UsageError
 from flexdelegate.kernels.file_policy import FilePolicy, Folders
 from flexdelegate.models.mapping import open_model, reopen
-from flexdelegate.runtime.stock import RUNTIMES, unknown_options
+from flexdelegate.runtime.stock import RUNTIMES, Stock, unknown_options
 from flexdelegate.runtime.values import for_runtime, text_for_runtime
 
 
@@ -186,6 +186,11 @@ class Interpreter:
         with self._lock:
             engine = self._instance.engine
             return (engine.catalogue if engine.is_lowered else engine.general.stock).ops_details()
+
+    def _serving(self, signature_key: str) -> Stock:
+        """The stock interpreter on which a signature runs now; with no key, the first subgraph."""
+        entry = self._instance.entries[self.get_signature_runner(signature_key)._number if signature_key else 0]
+        return entry.form.stock
 
     def num_subgraphs(self) -> int:
         return len(self._source.model.subgraphs)

@@ -173,7 +173,16 @@ def test_bench_profiles_and_races(stand_in):
     assert ours["runs"] == theirs["runs"] == 4 and 0 < ours["p10"] <= ours["median"] <= ours["p90"]
     assert found["speedup"] == pytest.approx(theirs["median"] / ours["median"])
     calls = {op["op"]: op["calls"] for op in found["profile"]}
-    assert calls == {"native code": None, "TensorListReserve": 1, "TensorListSetItem": 7, "TensorListStack": 1}
+    assert calls.pop("XNNPACK") >= 7 and calls.pop("other builtins, and the call") is None
+    assert calls == {"TensorListReserve": 1, "TensorListSetItem": 7, "TensorListStack": 1}
+    assert sum(op["share"] for op in found["profile"]) == pytest.approx(1)
+
+
+def test_inspect_says_why_no_code_is_generated(tmp_path):
+    assert process("inspect", DEMO, "--json").json["no_generated_code"] is None
+    (tmp_path / "llvmlite.py").write_text("raise ImportError('no such luck')")
+    rows = process("inspect", DEMO, PYTHONPATH=str(tmp_path)).rows
+    assert "llvmlite is not installed" in rows[-2] and rows[-1].startswith("runs")
 
 
 def test_bench_keeps_its_own_figures_when_tensorflow_fails(tmp_path):

@@ -32,10 +32,10 @@ def stalls(monkeypatch):
 
         make = Specials.make
 
-        def noted(specials, shapes, is_compiled):
+        def noted(specials, shapes, kind):
             found.append(call)
-            make(specials, shapes, is_compiled)
-            specials._costs[is_compiled] = 30.0
+            make(specials, shapes, kind)
+            specials._costs[kind] = 30.0
 
         with monkeypatch.context() as patch:
             patch.setattr(entry, "perf_counter", clock)

@@ -1,15 +1,15 @@
-"""Imports point one way among the packages that run ops, wherever in a module they stand."""
+"""Imports point one way, wherever in a module they stand."""
 
 import ast
 from graphlib import TopologicalSorter
 
 from tests.graphs import ROOT
 
-LAYERS = ["protos", "ops", "kernels", "eager"]
+LAYERS = "protos ops kernels eager models runtime delegate lowering native engine tools cli".split()
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
-    for layer in LAYERS
-    for path in (ROOT / "flexdelegate" / layer).rglob("*.py")
+    for path in (ROOT / "flexdelegate").rglob("*.py")
+    if path.parent.name != "flexdelegate" or path.stem != "__init__"
 }
 
 
@@ -27,5 +27,6 @@ def imported_by(module):
 def test_no_import_leads_up_or_round_in_a_circle():
     imports = {module: imported_by(module) for module in MODULES}
     assert len([*TopologicalSorter(imports).static_order()]) == len(MODULES)
-    level = {module: LAYERS.index(module.split(".")[1]) for module in MODULES}
-    assert not [(module, other) for module in MODULES for other in imports[module] if level[other] > level[module]]
+    packages = {module: module.split(".")[1] for module in MODULES}
+    level = {module: LAYERS.index(package) for module, package in packages.items() if package in LAYERS}
+    assert not [(module, other) for module in level for other in imports[module] if level.get(other, 0) > level[module]]

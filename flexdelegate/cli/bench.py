@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @click.command("bench")
 @click.argument("model")
 @click.option("--repeat", type=options.POSITIVE, metavar="N", help="Calls to time; by default, a second's worth.")
-@click.option("--profile", is_flag=True, help="Give the time of each delegated op beside that of native code.")
+@click.option("--profile", is_flag=True, help="Give the time in generated code, in XNNPACK and in each kernel.")
 @options.tensorflow
 @options.call_options
 @options.as_json

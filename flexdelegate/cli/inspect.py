@@ -66,6 +66,8 @@ def _render(found: Inspection) -> None:
     custom_op_table(found.custom_ops)
     for bug in found.bugs:
         line(f"{bug}; please report it", WARNING)
+    if found.no_generated_code:
+        line(f"no machine code is generated, so it runs more slowly: {found.no_generated_code}", WARNING)
     line(found.verdict, GOOD if found.ok else BAD)
 
 

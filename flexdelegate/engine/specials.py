@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import time
 from dataclasses import dataclass, field
 
@@ -16,10 +17,16 @@ from subgraphs import Model, Tensor
 Pattern = tuple[tuple[int | None, ...], ...]
 """The shapes that a form serves. None is any size."""
 
-# What a first compilation is taken to cost, and to save of a call's time. `benchmarks/run.py` prints both.
-_SECONDS_TO_COMPILE, _SECONDS_AN_OP, _MOST_SECONDS = 0.05, 0.001, 0.2
+# What a first compilation is taken to cost. `benchmarks/thresholds.py` prints what it does cost.
+_SECONDS_TO_COMPILE, _SECONDS_AN_OP = 0.05, 0.0003
 _LEAST_EXPECTED_GAIN = 0.02
 _DOMINANT_SHARE = 0.75
+
+
+class Kind(enum.Enum):
+    COMPILED = enum.auto()
+    FIXED = enum.auto()
+    """Builtins, for one set of shapes."""
 
 
 @dataclass(eq=False)
@@ -27,7 +34,7 @@ class Special:
     pattern: Pattern
     form: Form | None
     """None marks shapes for which one was tried in vain."""
-    is_compiled: bool
+    kind: Kind
     size: int = 0
     trial: Book | None = field(default_factory=Book)
 
@@ -53,8 +60,8 @@ class Specials:
         """Of the calls that no special form served."""
         self._seconds_before = 0.0
         ops = sum(len(graph.ops) for graph in engine.general.model.subgraphs)
-        self._costs = {True: min(_SECONDS_TO_COMPILE + _SECONDS_AN_OP * ops, _MOST_SECONDS), False: engine.load_seconds}
-        self._gains = {True: 1.0, False: 1.0}
+        self._costs = {Kind.COMPILED: _SECONDS_TO_COMPILE + _SECONDS_AN_OP * ops, Kind.FIXED: engine.load_seconds}
+        self._gains = dict.fromkeys(Kind, 1.0)
 
     def find(self, shapes: Shapes) -> Special | None:
         if not self.engine.can_specialize or any(0 in shape for shape in shapes):
@@ -63,27 +70,29 @@ class Specials:
             return special
         return next((special for special in self.compiled if special.form and special.serves(shapes)), None)
 
-    def next_kind(self, shapes: Shapes, form: Form) -> bool | None:
-        """For shapes that `form` serves now: True if code could be generated, False if only builtins could be."""
+    def next_kind(self, shapes: Shapes, form: Form) -> Kind | None:
+        """The one to try next, for shapes that `form` serves now."""
         engine = self.engine
         if not engine.can_specialize or shapes in self.settled or not form.is_rewritten or any(0 in s for s in shapes):
             return None
         if not self.ledger.has_room(form.weight_bytes + engine.variable_bytes()):
             return None
         if engine.may_compile and not any(special.serves(shapes) for special in self.compiled):
-            return True
+            return Kind.COMPILED
         is_fixed = engine.is_declared(self.number, shapes) and all(x.is_static for x in self.graph.inputs)
-        return None if engine.has_state or is_fixed or shapes in self.fixed else False
+        return None if engine.has_state or is_fixed or shapes in self.fixed else Kind.FIXED
 
-    def has_earned(self, shapes: Shapes, is_compiled: bool) -> bool:
-        account = self.book.accounts.get(shapes)
-        seconds = self.book.seconds - self._seconds_before if is_compiled else account.seconds if account else 0
-        return self.ledger.has_earned(seconds * self._gains[is_compiled], self._costs[is_compiled])
+    def has_earned(self, shapes: Shapes, kind: Kind) -> bool:
+        if kind is Kind.COMPILED:
+            seconds = self.book.seconds - self._seconds_before
+        else:
+            seconds = account.seconds if (account := self.book.accounts.get(shapes)) else 0
+        return self.ledger.has_earned(seconds * self._gains[kind], self._costs[kind])
 
-    def make(self, shapes: Shapes, is_compiled: bool, may_generalize: bool = True) -> None:
-        engine, start = self.engine, time.perf_counter()
+    def make(self, shapes: Shapes, kind: Kind, may_generalize: bool = True) -> None:
+        engine, start, is_compiled = self.engine, time.perf_counter(), kind is Kind.COMPILED
         pattern = self._pattern(shapes, may_generalize) if is_compiled else shapes
-        special = Special(pattern, None, is_compiled, trial=None)
+        special = Special(pattern, None, kind, trial=None)
         if is_compiled:
             self.compiled.append(special)
             self._seconds_before = self.book.seconds
@@ -99,8 +108,8 @@ class Specials:
                 special.form, special.size, special.trial = form, size, Book()
                 self.ledger.free_bytes -= size
         if not special.form:
-            self._gains[is_compiled] = _LEAST_EXPECTED_GAIN
-        self._costs[is_compiled] = time.perf_counter() - start
+            self._gains[kind] = _LEAST_EXPECTED_GAIN
+        self._costs[kind] = time.perf_counter() - start
         self.ledger.note_stall()
 
     def _pattern(self, shapes: Shapes, may_generalize: bool) -> Pattern:
@@ -129,7 +138,7 @@ class Specials:
         if (gain := self.ledger.gain(special.trial, self.book)) is None:
             return False
         special.trial = None
-        self._gains[special.is_compiled] = max(gain, _LEAST_EXPECTED_GAIN)
+        self._gains[special.kind] = max(gain, _LEAST_EXPECTED_GAIN)
         if not self.ledger.keeps(gain, special.size):
             special.form = None
             self.ledger.free_bytes += special.size

@@ -51,6 +51,12 @@ class Costs:
 class Generator(Protocol):
     """Makes machine code of what it can."""
 
+    def takes_as_it_is(self, op: Operator) -> bool:
+        """Of a Flex op, which then needs no rule."""
+
+    def builtins_for(self, op: str) -> Mapping[str, Builtin] | None:
+        """Wider limits for one op's rule, if all that it emits can be left to generated code."""
+
     def shape_of_variable(self, handle: Tensor) -> tuple[int, ...] | None: ...
 
     def rebuild_loop(self, tracer: Any, b: Any, op: Operator, inputs: list[Any], scope: Any) -> list[Any] | None: ...
@@ -124,4 +130,5 @@ _RUNTIMES = {
 
 def in_process(runtime: str, **changes: Any) -> Target:
     """A form that runs here, on this runtime."""
-    return replace(_RUNTIMES[runtime], **changes)
+    target = replace(_RUNTIMES[runtime], **changes)
+    return replace(target, costs=_HERE) if target.generator else target  # No op then needs to suit XNNPACK.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,11 @@ import numpy as np
 from flexdelegate.lowering.build.builder import Builder
 from flexdelegate.lowering.build.scopes import CONTROL_FLOW
 from flexdelegate.lowering.build.tracer import Scope, Tracer
+from flexdelegate.lowering.builtins.table import Builtin
 from flexdelegate.lowering.passes.pruning import prune
 from flexdelegate.lowering.target import Declined
 from flexdelegate.models.variables import Name
-from flexdelegate.native import loops, regions
+from flexdelegate.native import float64, loops, regions
 from flexdelegate.native.boundary import Compiled
 from flexdelegate.native.constants import Constants, stored_constant, variable_name
 from flexdelegate.native.machine import Machine
@@ -26,7 +28,6 @@ _VARIABLE_OPS = ("READ_VARIABLE", "ASSIGN_VARIABLE")
 # In multiplications. XNNPACK's threads pay from the first; its kernels, on one thread, from the second.
 _MOST_WORK_BESIDE_THREADS = 2 << 20
 _MOST_WORK = 1 << 40
-_MOST_CONV_WORK = 1 << 40
 _MOST_QUANTIZED_WEIGHTS = 1 << 17
 _FEWEST_OPS = 3
 
@@ -47,6 +48,12 @@ class Generator:
         array = self.constants.variables.get(variable_name(handle) or (b"", b""))
         return None if array is None else array.shape
 
+    def takes_as_it_is(self, op: Operator) -> bool:
+        return accepts(op, self.has_variables)
+
+    def builtins_for(self, op: str) -> Mapping[str, Builtin] | None:
+        return float64.WIDE_BUILTINS if op in float64.EXACT_RULES else None
+
     def _takes(self, op: Operator) -> bool:
         if op in self._loops or accepts(op, self.has_variables) is False:
             return op in self._loops
@@ -60,8 +67,6 @@ class Generator:
             return True  # They are kept as floats here, so they are four times as much to read.
         if op.outputs[0].dtype != "float32" or ("CONV" in op.name and not stored_constant(weights)):
             return False
-        if "CONV" in op.name and work > _MOST_CONV_WORK:
-            return True
         return work > (_MOST_WORK_BESIDE_THREADS if self.threads > 1 else _MOST_WORK)
 
     def rebuild_loop(
@@ -81,14 +86,16 @@ class Generator:
     def _fuse(self, graph: Subgraph) -> None:
         regions.fuse(graph, self._takes, self._is_worth_it, self.regions)
         for op in graph.ops:
-            if op.name in _ONLY_HERE or (self.has_variables and op.name in _VARIABLE_OPS):
+            is_only_here = op.name in _ONLY_HERE or float64.needs_generated_code(op)
+            if is_only_here or (self.has_variables and op.name in _VARIABLE_OPS):
                 raise Declined(f"generated code cannot take a {op.name} that it must")
             for callee in op.callees() if op.name in CONTROL_FLOW else ():
                 self._fuse(callee)
 
     def _is_worth_it(self, ops: list[Operator]) -> bool:
         return len(ops) >= _FEWEST_OPS or any(
-            op.callees() or op.name in (*_VARIABLE_OPS, *_LAYERS) or op.outputs[0].dtype != "float32" for op in ops
+            op.callees() or op.is_flex or op.name in (*_VARIABLE_OPS, *_LAYERS) or op.outputs[0].dtype != "float32"
+            for op in ops
         )
 
     def generate(self, roots: list[Subgraph]) -> None:

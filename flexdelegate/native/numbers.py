@@ -20,7 +20,9 @@ TYPES = {
     "uint8": "i8",
     "int16": "i16",
     "int32": "i32",
+    "uint32": "i32",
     "int64": "i64",
+    "uint64": "i64",
     "bool": "i1",
 }
 SIZES = {dtype: np.dtype(dtype).itemsize for dtype in TYPES}
@@ -227,7 +229,7 @@ class Num:
             return self._converted("fpext" if is_wider else "fptrunc", dtype)
         if self.is_float:
             # Out of range, LLVM's result is one that may not even be compared, until it is frozen.
-            whole = self._converted("fptosi", "int64" if dtype == "int64" else "int32")
+            whole = self._converted("fptosi", "int64" if dtype in ("int64", "uint32", "uint64") else "int32")
             return whole.made(f"freeze {whole}").to(dtype)
         if dtype[0] == "f":
             return self._converted("uitofp" if self.is_unsigned else "sitofp", dtype)

@@ -1,17 +1,18 @@
-"""Which builtins the generator takes."""
+"""Which ops the generator takes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from flexdelegate.kernels.registry import is_overridden
 from flexdelegate.native.constants import stored_constant, variable_name
 from flexdelegate.native.numbers import TYPES
 from subgraphs import Operator, Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-ANY = frozenset(TYPES)
+ANY = frozenset(TYPES) - {"uint32", "uint64"}  # Those only carry random bits.
 FLOATS = frozenset(["float32", "float64"])
 NUMBERS = FLOATS | {"int32", "int64"}
 _MOST_SIZES = 16
@@ -56,7 +57,9 @@ def row(
 def accepts(op: Operator, has_variables: bool) -> bool:
     """With `has_variables`, the model's variables are in our memory."""
     found = ROWS.get(op.name)
-    if found is None or op.custom_options is not None:
+    if found is None or (op.is_flex and is_overridden(op.name.removeprefix("Flex"))):
+        return False
+    if op.custom_options is not None and not op.is_flex:
         return False
     inputs = dict(enumerate(op.inputs))
     if op.name in ("READ_VARIABLE", "ASSIGN_VARIABLE") and not (has_variables and variable_name(inputs.pop(0))):

@@ -14,7 +14,7 @@ from flexdelegate.tools.hosts import WorkerError, run_apart, run_tensorflow
 from flexdelegate.tools.inputs import InputOptions, Inputs
 from flexdelegate.tools.models import Runtime, described, load
 
-NATIVE = "native code"
+REST = "other builtins, and the call"
 
 
 @dataclass(frozen=True)
@@ -102,8 +102,9 @@ def _timing(name: str, notes: dict[str, Any]) -> Timing:
 
 
 def _op_times(notes: dict[str, Any]) -> list[OpTime]:
-    """Native code is charged with all the rest, which includes handing tensors to the kernels."""
-    runs, total = len(notes["times"]), notes["profiled"]
+    """The rest is what a plain call takes beyond them. It includes handing tensors to the kernels."""
+    runs, measured = len(notes["times"]), sum(time for _, time in notes["profile"].values())
+    total = max(sum(notes["times"]), measured)
     ops = [OpTime(op, calls / runs, time / runs, time / total) for op, (calls, time) in notes["profile"].items()]
-    rest = 1 - sum(op.share for op in ops)
-    return sorted([*ops, OpTime(NATIVE, None, rest * total / runs, rest)], key=lambda op: -op.seconds)
+    rest = 1 - measured / total
+    return sorted([*ops, OpTime(REST, None, rest * total / runs, rest)], key=lambda op: -op.seconds)

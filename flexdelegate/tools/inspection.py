@@ -17,6 +17,7 @@ from flexdelegate.lowering.files.lower import rewrite_for_file
 from flexdelegate.lowering.pipeline import rewrite
 from flexdelegate.lowering.target import in_process
 from flexdelegate.models import flex_ops
+from flexdelegate.native import machine
 from flexdelegate.protos.convert import Function
 from flexdelegate.runtime.stock import RUNTIMES
 from flexdelegate.tools import Progress, no_progress, one_line
@@ -80,6 +81,8 @@ class Inspection:
     verdict: str
     ok: bool
     """Whether it can run."""
+    no_generated_code: str | None = None
+    """Why the Interpreter cannot compile a model with Flex ops here, if that is so."""
 
 
 def inspect(model: TfliteFile | GraphFile, *, attributes: bool = False, progress: Progress = no_progress) -> Inspection:
@@ -97,8 +100,9 @@ def inspect(model: TfliteFile | GraphFile, *, attributes: bool = False, progress
         failure = _obstacles(ops, customs) or _load_failure(model)
     verdict = f"cannot run: {failure}" if failure else _verdict(ops)
     graphs = _subgraphs(model.model, fates)
+    size, no_code = len(model.content), machine.obstacle() if ops else None
     return Inspection(
-        model.name, False, len(model.content), model.signatures, graphs, ops, customs, found, verdict, not failure
+        model.name, False, size, model.signatures, graphs, ops, customs, found, verdict, not failure, no_code
     )
 
 

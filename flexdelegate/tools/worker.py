@@ -177,10 +177,19 @@ def _measure(caller: Callable[[str], Call], interpreter: Any, job: Job, notes: J
     notes["times"] = list(durations(call, _MEASURED_SECONDS, fewest, most))
     notes["peak_bytes"] = peak_bytes()
     if job.get("profile"):
-        from flexdelegate.delegate.profiling import profile_ops
+        _profile(call, interpreter._serving(key), notes)
 
-        with profile_ops() as notes["profile"]:
-            notes["profiled"] = sum(durations(call, 0, len(notes["times"])))
+
+def _profile(call: Callable[[], Any], stock: Any, notes: Job) -> None:
+    """One run for the kernels and one for the rest, so that neither counts the other's cost of measuring."""
+    from flexdelegate.delegate.profiling import profile_ops
+    from flexdelegate.engine.profiling import profile_nodes
+
+    notes["profile"] = {}
+    for profiler in profile_ops(), profile_nodes(stock):
+        with profiler as totals:
+            sum(durations(call, 0, len(notes["times"])))
+        notes["profile"] |= totals
 
 
 def perform(job: Job) -> Job:

@@ -11,6 +11,9 @@ from flexdelegate.models.mapping import open_model
 from flexdelegate.native import machine
 from flexdelegate.native.generator import Generator
 from flexdelegate.runtime.stock import RUNTIMES
+from flexdelegate.runtime.values import for_runtime
+from tests.oracle.check import compare
+from tests.oracle.models import CaseModel, arrays_of
 
 
 def _machines():
@@ -58,6 +61,26 @@ class Generated:
 
 def _all_ops(graph):
     return [inner for op in graph.ops for inner in [op, *(x for callee in op.callees() for x in _all_ops(callee))]]
+
+
+def check_generated(case, style, level, judge=compare):
+    """("right" | "declined" | "wrong" | "accepted", why), and the ops that generated code took."""
+    # The Interpreter gives empty inputs to the original ops.
+    if not CaseModel.can_hold(case) or not all(x.size for x in arrays_of(case)):
+        return "declined", "it is empty", set()
+    model = CaseModel(case, style)
+    generated = Generated(model.content, level)
+    if not generated.form:
+        return "declined", "nothing was generated", set()
+    try:
+        outputs = generated({key: for_runtime(x) for key, x in model.inputs.items()})
+    except (RuntimeError, ValueError) as error:
+        return "right" if case.want is None else "wrong", str(error), generated.taken
+    if case.want is None:
+        return "accepted", case.error, generated.taken
+    got = {y.name: value for y, value in zip(generated.graph.outputs, outputs)}
+    why = judge(case, [[got.get(tensor.name) for tensor in step] for step in model.steps], case.want)
+    return "wrong" if why else "right", why, generated.taken
 
 
 def assert_close(got, want, tolerance=1e-4, where=""):

@@ -5,6 +5,7 @@ import pytest
 
 import flexdelegate
 from flexdelegate import Interpreter
+from flexdelegate.engine.profiling import profile_nodes
 from flexdelegate.native import machine
 from subgraphs import Subgraph
 from tests import model_fixtures
@@ -58,6 +59,14 @@ def test_a_bad_index_gives_the_models_own_error(runtime):
     with pytest.raises(flexdelegate.Error, match=r"TensorListSetItem.*index 4 is outside a list of 4"):
         run(x=np.ones((5, 3), f32))
     assert run(x=np.ones((3, 3), f32))["y"][:, 0].tolist() == [1, 2, 3, 0] and interpreter._main.form is form
+
+
+def test_a_profile_counts_generated_code_and_leaves_it_as_it_was(runtime):
+    interpreter, x = Interpreter(model_content=running_sum(), runtime=runtime), np.ones((2, 3), f32)
+    form, run = compiled(interpreter, "run", {"x": x}), interpreter.get_signature_runner()
+    with profile_nodes(form.stock) as totals:
+        assert run(x=x)["y"][-1, 0] == 2
+    assert run(x=x)["y"][-1, 0] == 2 and {name: calls for name, (calls, _) in totals.items()} == {"generated code": 1}
 
 
 def test_a_large_call_hands_its_memory_to_the_new_form(runtime):

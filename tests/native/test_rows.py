@@ -5,10 +5,9 @@ import pytest
 
 from flexdelegate.lowering import registry
 from flexdelegate.native.table import ROWS
-from flexdelegate.runtime.values import for_runtime
-from tests.native.running import MACHINES, Generated, assert_close
-from tests.oracle.check import cases_by_op, compare, describe
-from tests.oracle.models import STYLES, CaseModel, arrays_of
+from tests.native.running import MACHINES, Generated, assert_close, check_generated
+from tests.oracle.check import cases_by_op, describe
+from tests.oracle.models import STYLES
 from tests.passes import builtin_cases
 from tests.passes.builtin_cases import Input, cases
 from tests.passes.nets import run
@@ -21,11 +20,12 @@ MORE = [
 ]
 CASES = [case for case in builtin_cases.CASES if case.name in ROWS] + MORE
 IN_PROGRAMS = {"WHILE", "IF", "SET_ROW", "GROW", "READ_VARIABLE", "ASSIGN_VARIABLE"}
+FLEX_ROWS = {name for name in ROWS if name.startswith("Flex")}
 # The first do not fill a vector, and the second leave a part of one over.
 SIZES = [{"n": 2, "m": 6, "k": 12}, {"n": 19, "m": 36, "k": 6}]
 
 
-@pytest.mark.parametrize("name", sorted(ROWS.keys() - IN_PROGRAMS))
+@pytest.mark.parametrize("name", sorted(ROWS.keys() - IN_PROGRAMS - FLEX_ROWS))
 def test_a_row_gives_what_the_builtin_does(name):
     taken, turn = set(), 0
     for case in [case for case in CASES if case.name == name]:
@@ -49,18 +49,20 @@ def test_a_row_gives_what_the_builtin_does(name):
     assert name in taken
 
 
-def is_usable(case):
-    """The Interpreter gives empty inputs to the original ops."""
-    return case.want is not None and CaseModel.can_hold(case) and all(x.size for x in arrays_of(case))
+WITH_RULES_OR_ROWS = {*registry.names(), *(name.removeprefix("Flex") for name in FLEX_ROWS)}
 
 
-@pytest.mark.parametrize("name", [name for name in cases_by_op() if name.partition("-")[2] in registry.names()])
-def test_a_rule_as_generated_code_gives_what_tensorflow_does(name):
-    for turn, case in enumerate(filter(is_usable, cases_by_op()[name]), len(name)):
-        model = CaseModel(case, STYLES[turn % len(STYLES)])
-        generated = Generated(model.content, list(MACHINES)[turn % len(MACHINES)])
-        if generated.form:
-            outputs = generated({key: for_runtime(x) for key, x in model.inputs.items()})
-            got = {y.name: value for y, value in zip(generated.graph.outputs, outputs)}
-            results = [[got.get(tensor.name) for tensor in step] for step in model.steps]
-            assert compare(case, results, case.want) is None, describe(case)
+@pytest.mark.parametrize("name", [name for name in cases_by_op() if name.partition("-")[2] in WITH_RULES_OR_ROWS])
+def test_a_flex_op_as_generated_code_gives_what_tensorflow_does(name):
+    op, taken = name.partition("-")[2], set()
+    for turn, case in enumerate(cases_by_op()[name], len(name)):
+        if case.want is not None:
+            level = list(MACHINES)[turn % len(MACHINES)]
+            outcome, why, ops = check_generated(case, STYLES[turn % len(STYLES)], level)
+            assert outcome != "wrong", f"{describe(case)}: {why}"
+            taken |= ops
+    assert f"Flex{op}" in taken or f"Flex{op}" not in FLEX_ROWS
+
+
+def test_every_flex_row_has_recorded_cases():
+    assert {f"Flex{name.partition('-')[2]}" for name in cases_by_op()} >= FLEX_ROWS

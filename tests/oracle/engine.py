@@ -1,6 +1,7 @@
 """Running an op case through each form of the Interpreter."""
 
 import flexdelegate
+from flexdelegate.engine.specials import Kind
 from tests.oracle.check import compare
 from tests.oracle.models import CaseModel
 
@@ -31,8 +32,9 @@ def specialize(interpreter, number=0, compiles=False):
     """Give an entry point's present shapes a form of their own, whatever the clock says. Gives it, or None."""
     entry, engine = interpreter._instance.entries[number], engine_of(interpreter)
     engine.may_compile = compiles
-    if not entry.special and entry.specials.next_kind(entry.shapes, entry.form) is compiles:
-        entry.specials.make(entry.shapes, compiles, may_generalize=False)
+    kind = Kind.COMPILED if compiles else Kind.FIXED
+    if not entry.special and entry.specials.next_kind(entry.shapes, entry.form) is kind:
+        entry.specials.make(entry.shapes, kind, may_generalize=False)
         assert compiles or entry.specials.find(entry.shapes), "no form was made"
     if special := entry.specials.find(entry.shapes):
         special.trial = None

@@ -1,6 +1,6 @@
 """Lower fresh random cases, and compare the files on every installed runtime with our kernels.
 
-python -m tests.oracle.lowering [FAMILY...] [--ops A B] [--cases N] [--seed N] [--variant nan|spoiled]
+python -m tests.oracle.lowering [FAMILY...] [--ops A B] [--cases N] [--seed N] [--variant nan|spoiled|float64]
 """
 
 import argparse
@@ -13,10 +13,16 @@ from flexdelegate.lowering import registry
 from tests.oracle.check import describe
 from tests.oracle.draw import draw_cases, families
 from tests.oracle.engine import check_interpreter
-from tests.oracle.models import STYLES, CaseModel, check_in_loop, check_lowered, check_refused
-from tests.oracle.variants import answered, spoiled, with_nan
+from tests.oracle.models import STYLES, CaseModel, check_in_loop, check_lowered, check_refused, departure
+from tests.oracle.variants import answered, in_float64, spoiled, with_nan
 
-VARIANTS = {"nan": with_nan, "spoiled": spoiled}
+VARIANTS = {"nan": with_nan, "spoiled": spoiled, "float64": in_float64}
+
+
+def generated_outcomes(case, style):
+    from tests.native.running import MACHINES, check_generated
+
+    return [check_generated(case, style, level, departure)[:2] for level in MACHINES]
 
 
 def outcomes(case, style, in_interpreter):
@@ -33,7 +39,8 @@ def main():
     parser.add_argument("--cases", type=int, default=30)
     parser.add_argument("--seed", type=int, default=1000)
     parser.add_argument("--interpreter", action="store_true", help="check flexdelegate.Interpreter, not files")
-    parser.add_argument("--variant", choices=VARIANTS, help="put a NaN in each case, or spoil one of its operands")
+    parser.add_argument("--generated", action="store_true", help="check generated code, for each instruction set")
+    parser.add_argument("--variant", choices=VARIANTS, help="put a NaN in each case, spoil an operand, or widen it")
     parser.add_argument("--reasons", action="store_true", help="show why each op was declined")
     parser.add_argument("--trace", action="store_true", help="print each case first, to find one that aborts")
     args = parser.parse_args()
@@ -47,7 +54,8 @@ def main():
             for style in STYLES if case and CaseModel.can_hold(case) else ():
                 if args.trace:
                     print(style, describe(case), flush=True)
-                for outcome, why in outcomes(case, style, args.interpreter):
+                found = generated_outcomes(case, style) if args.generated else outcomes(case, style, args.interpreter)
+                for outcome, why in found:
                     counts[case.op][outcome] += 1
                     if outcome == "declined":
                         reasons[case.op][why] += 1

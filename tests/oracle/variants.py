@@ -45,6 +45,15 @@ def with_nan(case, seed=0):
     return answered(case)
 
 
+def in_float64(case):
+    """With float64 for each float, and values that float32 cannot hold. None if the op reads no floats."""
+    case, _, places = _editable(case, 0)
+    places = [(group, i) for group, i in places if group[i].dtype.kind == "f"]
+    for group, i in places:
+        group[i] = np.array(group[i].astype(np.float64) * (1 + 2**-30))
+    return answered(replace(case, tolerance=None)) if places and len(case.steps) == 1 else None
+
+
 def spoiled(case, seed=0):
     """With the rank, a size or a value of one operand changed, or one attribute. Most are invalid; some are None."""
     case, draw, places = _editable(case, seed)

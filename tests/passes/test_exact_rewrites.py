@@ -131,6 +131,12 @@ def test_a_slice_that_reverses_stays(net):
     assert net.rewritten(y).ops == ["STRIDED_SLICE"]
 
 
+@pytest.mark.parametrize("name", ["SUM", "MEAN", "REDUCE_PROD", "REDUCE_MAX", "REDUCE_MIN"])
+def test_a_reduction_over_no_axes_goes(net, name):
+    y = net.op("NEG", net.op(name, net.input(2, 3), np.zeros(0, np.int32)))
+    assert net.rewritten(y, want=[-net.feeds["x0"]]).ops == ["NEG"]
+
+
 def test_a_cast_to_the_same_type_goes(net):
     assert net.rewritten(net.op("NEG", net.op("CAST", net.input(3)))).ops == ["NEG"]
 

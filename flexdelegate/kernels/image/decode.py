@@ -13,7 +13,7 @@ from flexdelegate.kernels.image.pillow import invalid
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import shaped
 from flexdelegate.kernels.values import Array, require_rank
-from flexdelegate.ops.dims import Dims
+from flexdelegate.ops.dims import Dims, Unknown
 from flexdelegate.ops.operands import Operand
 from flexdelegate.protos.dtypes import DType
 
@@ -75,14 +75,20 @@ def _still(image: Array) -> Array:
     return image.reshape(image.shape[-3:])
 
 
-@kernel("DecodeImage")
+def _still_shape(*_: Operand, channels: int) -> Dims:
+    return (None, None, channels or None)
+
+
+def _image_shape(contents: Operand, *, channels: int, expand_animations: bool) -> Dims:
+    if expand_animations:  # The rank then depends on the format.
+        raise Unknown
+    return _still_shape(channels=channels)
+
+
+@kernel("DecodeImage", shape=_image_shape)
 def decode_image(contents: Array, *, channels: int, dtype: DType, expand_animations: bool) -> Array:
     image = _decode(*_identify(contents, channels, tuple(_MAGIC)), channels, dtype, expand_animations)
     return image if expand_animations else _still(image)
-
-
-def _still_shape(*_: Operand, channels: int) -> Dims:
-    return (None, None, channels or None)
 
 
 @kernel("DecodePng", shape=_still_shape)

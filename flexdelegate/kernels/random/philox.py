@@ -17,16 +17,17 @@ PHILOX, AUTO_SELECT = 1, 3
 
 _WORD = (1 << 32) - 1
 _LONG = (1 << 64) - 1
-_SEED_SCRAMBLING_KEY = 0x02461E29_3EC8F720
+SEED_SCRAMBLING_KEY = 0x02461E29_3EC8F720
 _FEW_BLOCKS = 128
 _CACHED_BLOCKS = 8192
 _reserving = threading.Lock()
 
 
-def _rounds(low: Any, high: Any, key: int, ones: int) -> tuple[Any, Any]:
+def rounds(low: Any, high: Any, key: Any, ones: int) -> tuple[Any, Any]:
     """Encrypt counters, given and returned as their two 64-bit halves.
 
-    A half is a uint64 array with `ones` = 1, or a Python integer of many 64-bit lanes with a 1 in each lane of `ones`.
+    A half is a uint64 array, or a vector in generated code, with `ones` = 1; or a Python integer of many 64-bit lanes
+    with a 1 in each lane of `ones`.
     """
     mask = _WORD * ones
     c0, c1, c2, c3 = low & mask, low >> 32 & mask, high & mask, high >> 32 & mask
@@ -53,12 +54,12 @@ class Stream(NamedTuple):
         halves = np.empty((count, 2), "<u8")
         if count <= _FEW_BLOCKS:  # A hundred NumPy calls cost more than a hundred operations on long integers.
             lanes = (int.from_bytes(half.astype("<u8").tobytes(), "little") for half in (low, high))
-            for i, half in enumerate(_rounds(next(lanes), next(lanes), self.key, (1 << 64 * count) // _LONG)):
+            for i, half in enumerate(rounds(next(lanes), next(lanes), self.key, (1 << 64 * count) // _LONG)):
                 halves[:, i] = np.frombuffer(half.to_bytes(8 * count, "little"), "<u8")
         else:
             for first in range(0, count, _CACHED_BLOCKS):
                 part = slice(first, first + _CACHED_BLOCKS)
-                halves[part, 0], halves[part, 1] = _rounds(low[part], high[part], self.key, 1)
+                halves[part, 0], halves[part, 1] = rounds(low[part], high[part], self.key, 1)
         return halves.view("<u4").reshape(*offsets.shape, 4)
 
     def words(self, count: int) -> Array:
@@ -82,7 +83,7 @@ def from_seed(seed: Array) -> Stream:
     if seed.shape != (2,):
         raise InvalidArgumentError(f"seed must have shape [2], but has {list(seed.shape)}")
     low, high = seed.tolist()
-    key, upper = _rounds(low & _LONG, high & _LONG, _SEED_SCRAMBLING_KEY, 1)
+    key, upper = rounds(low & _LONG, high & _LONG, SEED_SCRAMBLING_KEY, 1)
     return Stream(key, upper << 64)
 
 

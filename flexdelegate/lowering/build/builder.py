@@ -57,15 +57,18 @@ class Builder(Emitter):
     def all_static(self, sizes: Sequence[Size], what: str) -> list[int]:
         return [self.static(size, what) for size in sizes]
 
-    def prefer_kernel(self) -> None:
-        """Decline in this process, where the kernel is faster. Inside a loop, a call to Python would cost more."""
-        if self.target.costs.prefers_kernels and not self.in_loop:
+    def prefer_kernel(self, *, firmly: bool = False) -> None:
+        """Decline in this process, where the kernel is faster. Inside a loop, a call to Python would cost more.
+
+        firmly: generated code would not help, as the work grows faster than the kernel's, or NaN is treated otherwise.
+        """
+        if self.target.costs.prefers_kernels and not self.in_loop and (firmly or not self.target.generator):
             raise Declined("its kernel is faster than builtins")
 
-    def prefer_kernel_outside_builtins(self, *inputs: Tensor) -> None:
+    def prefer_kernel_outside_builtins(self, *inputs: Tensor, firmly: bool = False) -> None:
         """For builtins that are inexact on NaN or infinity: worth it in this process only to keep a partition whole."""
         if not any(x.producer and not x.producer.is_flex for x in inputs):
-            self.prefer_kernel()
+            self.prefer_kernel(firmly=firmly)
 
     # Sizes.
 

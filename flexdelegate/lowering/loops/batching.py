@@ -161,4 +161,5 @@ def _batched(b: Builder, op: Operator, inputs: list[Tensor | None], found: dict[
 
 def _copied(b: Builder, op: Operator, inputs: list[Tensor | None], **options: bool) -> Tensor:
     version = max(op.version, 5 if options else 1)  # The version that brought FULLY_CONNECTED's keepNumDims.
-    return b.emit(Operator(op.name, inputs, [], op.options | options, version=version), dtypes=["float32"])[0]
+    copy = Operator(op.name, inputs, [], op.options | options, version=version)
+    return b.emit(copy, dtypes=[op.outputs[0].dtype])[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -97,6 +98,10 @@ class Drafter(Tracer):
         if Fault.FLOAT16_IS_WEIGHTS in b.target.faults and any(x.dtype == "float16" for x in op.outputs):
             raise Declined("this runtime's XNNPACK takes every float16 tensor for weights")
         virtuals = [x for x in inputs if isinstance(x, Virtual)]
+        if b.target.generator and not virtuals:
+            copy = Operator(op.name, inputs, self._foreseen(b, op, node, inputs), custom_options=op.custom_options)
+            if b.target.generator.takes_as_it_is(copy):
+                raise Declined("generated code takes it as it is")
         reasons = []
         for rule in registry.find(node.op):
             if all(isinstance(x, rule.takes) for x in virtuals):
@@ -116,7 +121,9 @@ class Drafter(Tracer):
                 raise Declined(f"function {function.name!r} has state, and more than one caller")
             return self.inline(inner, graph, args)
 
-        mark = len(b.graph.ops)
+        mark, target = len(b.graph.ops), b.target
+        if target.generator and (builtins := target.generator.builtins_for(node.op)):
+            b.target = replace(target, builtins=builtins)
         try:
             extras = {"op": node.op, "call": call, "site": (self._places[op], op)}
             convention = Convention(node.op, rule.function, node.attrs, extras, rule.ignores)
@@ -137,6 +144,8 @@ class Drafter(Tracer):
             if isinstance(error, Declined | Error):
                 raise Declined(str(error)) from None
             raise Declined(bugs.report(f"the rule for {node.op}", error)) from None
+        finally:
+            b.target = target
         return with_origins(results, origins_of(inputs) | {op})
 
     def _foreseen(self, b: Builder, op: Operator, node: flex_ops.FlexNode, inputs: list[Tensor]) -> list[Tensor]:

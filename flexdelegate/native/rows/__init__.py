@@ -1,5 +1,8 @@
-"""The builtins in terms of the primitives. Importing this fills `table.ROWS`."""
+"""The builtins, and a few Flex ops, in terms of the primitives. Importing this fills `table.ROWS`."""
 
-from flexdelegate.native.rows import control, elementwise, indexing, joining, layers, reductions, selection, views
+from importlib import import_module
 
-__all__ = ["control", "elementwise", "indexing", "joining", "layers", "reductions", "selection", "views"]
+_FAMILIES = "control elementwise indexing joining layers linalg random reductions resizing selection suppression views"
+
+for _name in _FAMILIES.split():
+    import_module(f"{__name__}.{_name}")

@@ -135,25 +135,6 @@ def mirror_pad(t: Translator, op: Operator) -> Lazy:
     return x
 
 
-@row("RESIZE_NEAREST_NEIGHBOR", sizes=[1], when=lambda op: len(op.inputs[0].shape) == 4)
-def resize_nearest(t: Translator, op: Operator) -> Lazy:
-    code, x = t.code, t[op.inputs[0]]
-    is_aligned, is_centred = op.options.get("alignCorners"), op.options.get("halfPixelCenters")
-    for axis, count in zip((1, 2), t.ints(op.inputs[1])):
-        size = x.shape[axis]
-        for length in size, count:
-            code.require_below(length - 1, 1 << 31, "an image is empty")
-        shrink = code.choose(code.less(1, count), 1, 0) if is_aligned else 0
-        scale = code.number(size - shrink, "float32") / code.number(count - shrink, "float32")
-
-        def source(place: Num, scale: Num = scale, size: Int = size) -> Num:
-            exact = (place.to("float32") + (0.5 if is_centred else 0)) * scale
-            return (exact + (0.5 if is_aligned else 0)).to("int32").at_least(0).at_most(size - 1)
-
-        x = gathered(t, x, t.stored(t.map(source, tensors.positions((count,), 0))), axis)
-    return x
-
-
 @row("ONE_HOT", _INDICES, sizes=[1], when=lambda op: all(x.is_static for x in op.inputs[2:]))
 def one_hot(t: Translator, op: Operator) -> Lazy:
     indices, [depth] = t[op.inputs[0]], t.ints(op.inputs[1])

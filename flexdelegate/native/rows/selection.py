@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
-
 from flexdelegate.native import nests, tensors
 from flexdelegate.native.ints import Int, guess, product
 from flexdelegate.native.numbers import Num
 from flexdelegate.native.rows.indexing import gathered
-from flexdelegate.native.table import FLOATS, NUMBERS, row
-from flexdelegate.native.tensors import Lazy, Uniform, View
+from flexdelegate.native.table import NUMBERS, row
+from flexdelegate.native.tensors import Lazy, View
 from flexdelegate.native.translator import Translator
 from subgraphs import Operator
 
@@ -96,49 +94,3 @@ def top_k(t: Translator, op: Operator) -> list[Lazy]:
         t.assign(tensors.at(indices, outer), _greatest(t, tensors.at(x, outer), indices.shape[-1]))
     last = len(x.shape) - 1
     return [gathered(t, x, indices, last, last), indices]
-
-
-def _is_hard(op: Operator) -> bool:
-    """Soft suppression stays with the builtin."""
-    has_shapes = [len(x.shape) for x in op.inputs[:2]] == [2, 1] and all(x.is_static for x in op.inputs[2:])
-    return has_shapes and all(sigma.data is not None and not sigma.array().any() for sigma in op.inputs[5:])
-
-
-@row("NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5", FLOATS, sizes=[2], when=_is_hard)
-def suppress(t: Translator, op: Operator) -> list[Lazy]:
-    """It takes the best box that is left, or the first of equal ones, and strikes out all that overlap it."""
-    code, boxes, scores, [most] = t.code, t[op.inputs[0]], t.in_memory(t[op.inputs[1]]), t.ints(op.inputs[2])
-    overlap, least_score = (t.element(t[x]) for x in op.inputs[3:5])
-    code.require_equal(boxes.shape[0], scores.shape[0])
-    code.require_equal(boxes.shape[1], 4)
-    code.require((overlap >= 0) & (overlap <= 1), "the threshold of overlap is not in [0, 1]")
-    shape = t.fit(op.outputs[0], [most])
-    chosen, chosen_scores = t.stored(Uniform("int32", shape, 0)), t.stored(Uniform(scores.dtype, shape, 0))
-    places = tensors.picked(_true_places(t, t.map(lambda x: x > least_score, scores, dtype="bool"), "int32"), 1, 0)
-    left, size = t.stored(gathered(t, scores, places, 0)), places.shape[0]
-    y0, x0, y1, x1 = (tensors.picked(gathered(t, boxes, places, 0), 1, i) for i in range(4))
-    ends = [t.map(pick, *pair, cost=8) for pick in (Num.at_most, Num.at_least) for pair in ((y0, y1), (x0, x1))]
-    sides = [t.stored(end) for end in ends]
-    count = code.variable(0)
-    with t.memory.repeated(), code.forever() as go_on_if:
-        go_on_if(count.get() < most)
-        best = t.total(nests.GREATEST_NUMBER, left)
-        go_on_if(best > -math.inf)
-        equal = t.map(lambda i, score: score.equals(best).where(i, size), tensors.positions((size,), 0), left)
-        winner, number = t.total(nests.MINIMUM, equal).as_int(), count.get().as_int()
-        t.set_element(chosen, [number], t.element(places, winner))
-        t.set_element(chosen_scores, [number], best)
-        count.set(number + 1)
-        box = [t.element(side, winner) for side in sides]
-        t.assign(left, t.map(lambda score, *other: (_iou(box, other) >= overlap).where(-math.inf, score), left, *sides))
-        t.set_element(left, [winner], -math.inf)
-    results: list[Lazy] = [chosen, chosen_scores] if len(op.outputs) == 3 else [chosen]
-    return [*results, Uniform("int32", (), count.get().to("int32"))]
-
-
-def _iou(first: list[Num], second: tuple[Num, ...]) -> Num:
-    """Each is top, left, bottom and right."""
-    areas = [(box[2] - box[0]) * (box[3] - box[1]) for box in (first, second)]
-    height, width = ((second[i + 2].at_most(first[i + 2]) - second[i].at_least(first[i])).at_least(0) for i in (0, 1))
-    shared = height * width
-    return ((areas[0] <= 0) | (areas[1] <= 0)).where(0, shared / (areas[0] + areas[1] - shared))

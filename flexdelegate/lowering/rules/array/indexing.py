@@ -152,8 +152,8 @@ def scatter_nd(b: Builder, indices: Tensor, updates: Tensor, shape: Tensor, *, b
 def tensor_scatter(
     b: Builder, x: Tensor, indices: Tensor, updates: Tensor, *, op: str, bad_indices_policy: str
 ) -> Tensor:
-    b.prefer_kernel()  # Builtins would handle every row, and not only those that change.
     how = op.removeprefix("TensorScatter").removeprefix("ScatterNdNonAliasing")
+    b.prefer_kernel(firmly=how in ("Min", "Max"))  # Builtins would handle every row, and not only those that change.
     if b.rank(indices) == 1 and op == "ScatterNdNonAliasingAdd":
         indices = b.expand(indices, 1)
     b.shape(indices, min_rank=2)

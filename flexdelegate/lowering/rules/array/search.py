@@ -88,8 +88,8 @@ def in_top_k_v2(b: Builder, predictions: Tensor, targets: Tensor, k: Tensor) -> 
 
 @rule("LowerBound", "UpperBound")
 def bound(b: Builder, sorted_inputs: Tensor, values: Tensor, *, op: str, out_type: DType) -> Tensor:
-    b.prefer_kernel()
     (count, width), (rows, _) = b.shape(sorted_inputs, 2), b.shape(values, 2)
+    b.prefer_kernel(firmly=not is_known(width))
     values = fitted(b, values, [rows], [count], "the number of rows")
     table, values = _comparable(b, sorted_inputs), _comparable(b, values)
 
@@ -140,7 +140,7 @@ def unique(b: Builder, x: Tensor, axis: Tensor | None = None, *, op: str, out_id
 
 @rule("ListDiff")
 def list_diff(b: Builder, x: Tensor, y: Tensor, *, out_idx: DType) -> tuple[Tensor, Tensor]:
-    b.prefer_kernel()
+    b.prefer_kernel(firmly=True)
     if b.rank(x) != 1 or b.rank(y) != 1:
         raise Declined("its inputs are not vectors")
     matches = _count(b, b.op("EQUAL", b.expand(_comparable(b, x), 1), _comparable(b, y)))

@@ -27,7 +27,8 @@ _COMPUTED = ("float32", "int32", "int64", "bool", "string")
 
 def widened(b: Builder, x: Tensor) -> Tensor:
     """`x` in a dtype that builtins compute in."""
-    require_dtype(x, *_COMPUTED, *_WIDER)
+    if not (x.dtype == "float64" and b.target.supports("ADD", x.dtype)):
+        require_dtype(x, *_COMPUTED, *_WIDER)
     return b.cast(x, _WIDER.get(x.dtype, x.dtype))
 
 
@@ -80,7 +81,7 @@ class Term:
 
     @property
     def is_float(self) -> bool:
-        return self.tensor.dtype == "float32"
+        return self.tensor.dtype in ("float32", "float64")
 
     def op(self, name: str, *others: Any, **options: Any) -> Term:
         return self._emit(name, self, *others, **options)

@@ -9,7 +9,7 @@ import numpy as np
 from flexdelegate.lowering.build.builder import Builder, Size
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules.helpers import ranks
-from flexdelegate.lowering.rules.helpers.guards import fitted, in_range
+from flexdelegate.lowering.rules.helpers.guards import checked, fitted, in_range
 from flexdelegate.lowering.rules.image.resize import as_float, pair_of_sizes
 from flexdelegate.lowering.target import Declined
 from flexdelegate.ops.dims import is_known
@@ -106,7 +106,7 @@ def crop_and_resize(
     images, height, width, _ = b.shape(image, 4)
     crop = pair_of_sizes(b, crop_size)
     is_fixed = image.is_static and boxes.is_static and all(map(is_known, crop)) and 0 not in b.shape(boxes)
-    is_small = is_fixed and images == 1 and height * (1 + width / crop[0]) <= _MOST_PRODUCTS
+    is_small = is_fixed and not b.target.generator and images == 1 and height * (1 + width / crop[0]) <= _MOST_PRODUCTS
     # Any index but 0 is an error, which the products would not notice.
     as_products = is_small and method == "bilinear" and (index := b.value(box_ind)) is not None and not index.any()
     if as_products:
@@ -116,6 +116,8 @@ def crop_and_resize(
     if method not in ("bilinear", "nearest") or 0 in b.shape(image):
         raise Declined("its image is empty, or its method is invalid")
     box_ind = fitted(b, in_range(b, box_ind, images), b.shape(boxes), [*b.shape(box_ind, 1), 4], "the boxes' shape")
+    if b.target.generator:  # In a file the check would split a GPU's partition.
+        boxes = checked(b, boxes, b.op("LOGICAL_NOT", b.op("LESS", b.op("ABS", boxes), np.inf)), "a box is not finite")
     top, left, bottom, right = b.ops("SPLIT", 1, b.reshape(boxes, [-1, 4]), count=4, numSplits=4)
     rows = _axis(b, top, bottom, height, crop[0], method == "nearest")
     columns = _axis(b, left, right, width, crop[1], method == "nearest")

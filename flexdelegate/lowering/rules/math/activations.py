@@ -30,8 +30,8 @@ def _step(x: Term) -> Term:
 
 
 def _softplus(x: Term) -> Term:
-    """log(1 + exp(-|x|)) goes through LOGISTIC, which in XNNPACK can give NaN past 1e26. Past 110 the term is 0."""
-    chance = (-abs(x).op("MINIMUM", 110)).op("LOGISTIC")
+    """log(1 + exp(-|x|)) goes through LOGISTIC, which in XNNPACK can give NaN past 1e26. Past 800 the term is 0."""
+    chance = (-abs(x).op("MINIMUM", 800)).op("LOGISTIC")
     return x.op("RELU") + twice_atanh(chance / (2 - chance))
 
 

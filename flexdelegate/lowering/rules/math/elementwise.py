@@ -27,7 +27,9 @@ from flexdelegate.protos.dtypes import DType
 from subgraphs import Tensor
 from subgraphs.graph import numpy_dtype
 
-_LARGEST = float(np.finfo(np.float32).max)
+
+def _largest(x: Term) -> float:
+    return float(np.finfo("float64" if x.tensor.dtype == "float64" else "float32").max)
 
 
 def _rounding(name: str) -> Formula:
@@ -47,7 +49,7 @@ def _rsqrt(x: Term) -> Term:
 
 
 def _is_finite(x: Term) -> Term:
-    return abs(x) <= _LARGEST
+    return abs(x) <= _largest(x)
 
 
 def _sign(x: Term) -> Term:
@@ -138,7 +140,7 @@ formula_rules(
         "Exp": builtin("EXP"),  # XNNPACK turns NaN into 0.
         "Sign": _sign,
         "IsNan": lambda x: x.op("NOT_EQUAL", x),
-        "IsInf": lambda x: abs(x) > _LARGEST,
+        "IsInf": lambda x: abs(x) > _largest(x),
         "IsFinite": _is_finite,
         "TruncateDiv": _truncate_div,
         "FloorMod": builtin("FLOOR_MOD"),

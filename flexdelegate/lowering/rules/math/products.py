@@ -50,7 +50,7 @@ def product(b: Builder, x: Tensor, y: Tensor, flip_y: bool = False) -> Tensor:
     shape = [*batch, rows, columns]
     if 0 in (inner, y_inner, *shape):
         return b.zeros(shape, x.dtype)
-    if x.dtype != "float32":
+    if not b.target.supports("BATCH_MATMUL", x.dtype):
         b.prefer_kernel()
         limits.checked_shape([size for size in (*shape, inner) if is_known(size)], 8)
         x = fitted(b, x, [inner], [y_inner], "the inner size")

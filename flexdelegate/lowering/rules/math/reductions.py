@@ -37,7 +37,7 @@ def _reduced(op: str, x: Term, axes: Tensor, keep: bool) -> Term:
     b, shape = x.b, x.b.shape(x.tensor)
     given = b.value(axes)
     if given is None:
-        b.prefer_kernel()
+        b.prefer_kernel(firmly=True)
         if 0 in shape:
             raise Declined("the axes of an empty tensor are not a constant")
         checked_axes = _distinct_axes(b, axes, len(shape))

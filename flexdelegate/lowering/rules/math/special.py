@@ -12,6 +12,8 @@ _HUGE = 1e8
 """From here on, adding 1 changes nothing."""
 _ATANH = (0.2815778, 0.27965158, 0.40024596, 0.66666323, 2)
 """Interpolates 2 atanh(s) / s in s², at the Chebyshev points of [0, 1/9]."""
+_WIDE_ATANH = [2 / (2 * k + 1) for k in range(17, -1, -1)]
+"""Taylor's series of the same, for float64."""
 _EXACT_TURNS = 1 << 12
 _QUARTER_TURN = (3216 / 2**11, 2029 / 2**22, math.pi / 2 - 3216 / 2**11 - 2029 / 2**22)
 """Parts of π/2. The first two are short enough that their products with up to `_EXACT_TURNS` are exact."""
@@ -19,13 +21,13 @@ _QUARTER_TURN = (3216 / 2**11, 2029 / 2**22, math.pi / 2 - 3216 / 2**11 - 2029 /
 
 def twice_atanh(s: Term) -> Term:
     """log((1 + s) / (1 - s)), for s up to a third in size. XNNPACK's LOG has a large relative error near 1."""
-    return s.op("SQUARE").polynomial(_ATANH) * s
+    return s.op("SQUARE").polynomial(_ATANH if s.tensor.dtype == "float32" else _WIDE_ATANH) * s
 
 
 def log1p(x: Term) -> Term:
     is_small = abs(x) < 0.5
     small = is_small.choose(x, 0)
-    return is_small.choose(twice_atanh(small / (small + 2)), (x > _HUGE).choose(x, x + 1).log())
+    return is_small.choose(twice_atanh(small / (small + 2)), (x > _HUGE**2).choose(x, x + 1).log())
 
 
 def _cosh(x: Term) -> Term:

@@ -36,6 +36,10 @@ class _Layout(NamedTuple):
         nn.require_shape(b, grad, [shape[0], *(axis.output for axis in axes), groups * outputs], "out_backprop")
         return cls(axes, math.prod(size), groups, depth, outputs)
 
+    def is_elementwise(self, b: Builder) -> bool:
+        """Whether each channel keeps to itself, for generated code, which then needs no products of single columns."""
+        return bool(b.target.generator) and self.depth == self.outputs == 1 and len(self.axes) == 2
+
     def by_group(self, b: Builder, x: Tensor) -> Tensor:
         """A filter or a gradient as [group, all leading axes, the group's outputs]."""
         return b.transpose(b.reshape(x, [-1, self.groups, self.outputs]), [1, 0, 2])
@@ -79,6 +83,17 @@ def backprop_input(
             b.prefer_kernel()
         weights = rearranged(b, weights, lambda w: b.transpose(w, [2, 0, 1, 3]))
         out = b.op("TRANSPOSE_CONV", b.vector(shape), weights, grad, **nn.window_options(axes, padding))
+    elif layout.is_elementwise(b) and all(axis.stride == axis.dilation == 1 for axis in axes) and padding != "EXPLICIT":
+        margins = [
+            a._replace(before=b.calc("SUB", a.size - 1, a.before), after=b.calc("SUB", a.size - 1, a.after))
+            for a in axes
+        ]
+        flipped = b.reshape(b.op("REVERSE_V2", b.reshape(weights, [taps, groups]), [0]), [1, *filter_shape[:2], groups])
+        options = nn.window_options(axes, "VALID")
+        out = b.op("DEPTHWISE_CONV_2D", nn.padded(b, grad, margins), flipped, None, depthMultiplier=1, **options)
+    elif layout.is_elementwise(b):
+        shares = b.op("MUL", b.reshape(grad, [-1, 1, groups]), b.reshape(weights, [taps, groups]))
+        out = nn.unpatched(b, shares, shape[0], axes, groups)
     else:
         b.prefer_kernel()
         matrices = rearranged(b, weights, lambda w: b.transpose(layout.by_group(b, w), [0, 2, 1]))
@@ -110,6 +125,11 @@ def backprop_filter(
     x, grad = nn.channels_last(b, x, data_format), nn.channels_last(b, grad, data_format)
     layout = _Layout.of(b, op, b.shape(x), filter_shape, grad, nn.axes_of(b, b.shape(x), window, padding))
     axes, taps, groups, depth, _ = layout
+    if layout.is_elementwise(b):
+        seen = [tap for line in nn.taps(b, nn.padded(b, x, axes), axes[0]) for tap in nn.taps(b, line, axes[1])]
+        return b.reshape(
+            b.concat([b.reduce("SUM", b.op("MUL", tap, grad), [0, 1, 2]) for tap in seen], 0), filter_shape
+        )
     rows = b.reshape(nn.patches(b, x, axes), [-1, taps, groups, depth])
     columns = b.reshape(b.transpose(rows, [2, 1, 3, 0]), [groups, taps * depth, -1])
     grad = layout.by_group(b, grad)

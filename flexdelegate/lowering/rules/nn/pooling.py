@@ -18,6 +18,7 @@ from flexdelegate.lowering.target import Declined
 from subgraphs import Tensor
 
 LOWEST = float(np.finfo(np.float32).min)
+_LOWEST_HALF = -65504.0
 _EXACT_IN_FLOAT32 = ("int8", "uint8", "int16", "uint16")
 
 
@@ -52,7 +53,7 @@ def _max_3d(b: Builder, x: Tensor, axes: Sequence[Axis], padding: str) -> Tensor
 
 
 def _max_over_channels(b: Builder, x: Tensor, axis: int, ksize: Ints, strides: Ints) -> Tensor:
-    b.prefer_kernel()
+    b.prefer_kernel(firmly=True)
     shape, size = b.shape(x), ksize[axis]
     nn.require_elements(shape)
     count, left_over = divmod(b.static(shape[axis], "the number of channels"), size)
@@ -77,7 +78,7 @@ def pool(
     if not b.rank(x) == len(ksize) == (5 if op.endswith("3D") else 4):
         raise Declined("the input or the window has the wrong rank")
     if name == "MAX_POOL_2D":
-        b.prefer_kernel_outside_builtins(x)
+        b.prefer_kernel_outside_builtins(x, firmly=True)
     if op == "MaxPool" and ksize[axis := 1 if channels_first(data_format) else 3] > 1:
         return _max_over_channels(b, x, axis, ksize, strides)
     size = nn.pool_size(ksize, data_format)
@@ -88,6 +89,8 @@ def pool(
     x, axes = nn.forward_axes(b, nn.channels_last(b, from_half(b, x), data_format), window, padding)
     if len(axes) == 2:
         out = pool_2d(b, name, x, axes, padding)
+        if dtype == "float16" and name == "MAX_POOL_2D":  # It starts from the lowest finite value of its own dtype.
+            out = b.op("MAXIMUM", out, _LOWEST_HALF)
     else:
         out = _average_3d(b, x, axes) if op == "AvgPool3D" else _max_3d(b, x, axes, padding)
     return b.cast(nn.in_format(b, out, data_format), dtype)
