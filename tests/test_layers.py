@@ -5,7 +5,7 @@ from graphlib import TopologicalSorter
 
 from tests.graphs import ROOT
 
-LAYERS = "protos ops kernels eager models runtime delegate lowering native engine tools cli".split()
+LAYERS = "protos ops models kernels eager runtime delegate lowering native engine tools cli".split()
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in (ROOT / "flexdelegate").rglob("*.py")

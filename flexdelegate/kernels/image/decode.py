@@ -13,8 +13,8 @@ from flexdelegate.kernels.image.pillow import invalid
 from flexdelegate.kernels.registry import kernel
 from flexdelegate.kernels.shape_rules import shaped
 from flexdelegate.kernels.values import Array, require_rank
-from flexdelegate.ops.dims import Dims, Unknown
-from flexdelegate.ops.operands import Operand
+from flexdelegate.ops.dims import Dims
+from flexdelegate.ops.operands import Operand, Unknown
 from flexdelegate.protos.dtypes import DType
 
 _MAGIC = {"JPEG": jpeg.MAGIC, "PNG": png.MAGIC, "GIF": gif.MAGIC, "BMP": b"BM"}
