@@ -90,7 +90,6 @@ PASSES: dict[str, Function] = {
     "optimize_loops": gives(None),
     "generate_code": gives(None),
     "merge_siblings": gives(None),
-    "raise_slow_builtins": gives(None),
     "prune": gives(None),
     "_prune_control_flow": gives(None),
     "close": gives(None),

@@ -56,7 +56,6 @@ PASSES = [
     Pass("loops.optimizer", "optimize_loops", applies=_replays),
     Pass("passes.pruning", "prune", Scope.EACH_ROOT),
     Pass("passes.generating", "generate_code", applies=lambda job: job.target.generator),
-    Pass("passes.raising", "raise_slow_builtins", applies=lambda job: job.reasons and job.target.costs.prefers_kernels),
     Pass("passes.closing", "close", Scope.EACH_ROOT),
     Pass("passes.interface", "restore_interfaces"),
     Pass("passes.assembling", "assemble"),

@@ -25,9 +25,10 @@ from subgraphs import Operator, Subgraph, Tensor
 _LAYERS = ("FULLY_CONNECTED", "BATCH_MATMUL", "CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
 _ONLY_HERE = ("SET_ROW", "GROW")
 _VARIABLE_OPS = ("READ_VARIABLE", "ASSIGN_VARIABLE")
-# In multiplications. XNNPACK's threads pay from the first; its kernels, on one thread, from the second.
+# `benchmarks/thresholds.py` times these beside other values.
+# In multiplications. XNNPACK's threads pay from the first; on one thread, its kernels tie from the second.
 _MOST_WORK_BESIDE_THREADS = 2 << 20
-_MOST_WORK = 1 << 40
+_MOST_WORK = 1 << 28
 _MOST_QUANTIZED_WEIGHTS = 1 << 17
 _FEWEST_OPS = 3
 
@@ -67,7 +68,9 @@ class Generator:
             return True  # They are kept as floats here, so they are four times as much to read.
         if op.outputs[0].dtype != "float32" or ("CONV" in op.name and not stored_constant(weights)):
             return False
-        return work > (_MOST_WORK_BESIDE_THREADS if self.threads > 1 else _MOST_WORK)
+        if self.threads > 1:
+            return work > _MOST_WORK_BESIDE_THREADS
+        return work > _MOST_WORK and stored_constant(weights) is not None
 
     def rebuild_loop(
         self, tracer: Tracer, b: Builder, op: Operator, inputs: list[Any], scope: Scope
@@ -93,10 +96,10 @@ class Generator:
                 self._fuse(callee)
 
     def _is_worth_it(self, ops: list[Operator]) -> bool:
-        return len(ops) >= _FEWEST_OPS or any(
-            op.callees() or op.is_flex or op.name in (*_VARIABLE_OPS, *_LAYERS) or op.outputs[0].dtype != "float32"
-            for op in ops
-        )
+        """A few plain float ops are better left inside the XNNPACK partition around them."""
+        if len(ops) >= _FEWEST_OPS or any(op.callees() or op.is_flex or op.name in _VARIABLE_OPS for op in ops):
+            return True
+        return any(op.name in _LAYERS or op.outputs[0].dtype != "float32" for op in ops)
 
     def generate(self, roots: list[Subgraph]) -> None:
         """Of graphs whose loops and branches still read the tensors around them."""

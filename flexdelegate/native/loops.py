@@ -13,6 +13,7 @@ from flexdelegate.lowering.loops.batching import Chunk, has_small_weights, hoist
 from flexdelegate.lowering.loops.counters import counted_loop, walks_in
 from subgraphs import Operator, Subgraph, Tensor
 
+# `benchmarks/thresholds.py` times these beside other values.
 _CHUNK_TRIPS = 48
 # With this many rows a trip, a product already does enough with each weight that it loads.
 _ENOUGH_ROWS = 4

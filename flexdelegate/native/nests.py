@@ -16,6 +16,7 @@ from flexdelegate.native.memory import Memory
 from flexdelegate.native.numbers import SIZES, Num, counting
 from flexdelegate.native.tensors import Lazy, Map, Uniform, View
 
+# `benchmarks/thresholds.py` times these beside other values.
 # Below this cost, work on scattered elements is quicker one at a time than gathered into vectors.
 _LEAST_COST_TO_GATHER = 8
 _MOST_UNROLLED = 9

@@ -19,6 +19,7 @@ from flexdelegate.native.nests import Nests
 from flexdelegate.native.numbers import SIZES, Num
 from flexdelegate.native.tensors import View
 
+# `benchmarks/thresholds.py` times these beside other values.
 _MOST_ROWS = 12
 _ROWS_IF_UNKNOWN = 4
 _FIRST_CACHE_BYTES = 32 << 10

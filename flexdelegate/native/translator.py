@@ -25,6 +25,7 @@ from flexdelegate.native.table import ROWS, is_free
 from flexdelegate.native.tensors import Lazy, Map, Uniform, View
 from subgraphs import Operator, Tensor
 
+# `benchmarks/thresholds.py` times these beside other values.
 # Up to this cost, computing an element again is quicker than storing and loading it.
 _MOST_RECOMPUTED = 2
 _MOST_FUSED = 200

@@ -116,29 +116,6 @@ def test_for_a_gpu_arithmetic_has_four_dimensions(net, name):
     assert top_rank(net.rewritten(y, fixed=True)) == 4
 
 
-IMAGE = Dynamic(4), Dynamic(5), 3
-RAISED = {
-    "Reshape": lambda net, x: net.kept(net.op("RESHAPE", x, [-1, 3])),
-    "ExpandDims": lambda net, x: net.kept(net.op("EXPAND_DIMS", x, 0)),
-    "Pow": lambda net, x: net.op("POW", x, 3.0),
-    "Slice": lambda net, x: net.op("SLICE", x, [0, 0, 1], [-1, -1, 2]),
-    "StridedSlice": lambda net, x: net.op("STRIDED_SLICE", x, [0, 0], [0, 0], [1, -1], beginMask=3, endMask=3),
-    "Unpack": lambda net, x: net.ops("UNPACK", x, dtypes=["float32"] * 3, axis=-1, num=3)[1],
-    "Pack": lambda net, x: net.op("PACK", x, x, axis=-1, valuesCount=2),
-}
-
-
-@pytest.mark.parametrize("op", RAISED)
-def test_a_slow_builtin_joins_the_delegated_op_before_it(net, op):
-    result = net.rewritten(RAISED[op](net, net.kept(net.input(*IMAGE))), in_process=True)
-    assert result.ops[:2] == ["FlexCheckNumerics", f"Flex{op}"]
-
-
-def test_a_builtin_that_xnnpack_takes_is_not_raised(net):
-    y = RAISED["Slice"](net, net.kept(net.input(4, 5, 3)))
-    assert net.rewritten(y, in_process=True).ops == ["FlexCheckNumerics", "SLICE"]
-
-
 def test_a_faster_kernel_is_kept_outside_loops_only(net):
     x = net.input(3)
     (looped,) = net.repeat(net.input(dtype="int32"), lambda body, i, y: [body.flex("Atan", y)], x)

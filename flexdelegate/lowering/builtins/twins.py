@@ -22,7 +22,7 @@ def can_fold(name: str, options: dict[str, Any]) -> bool:
     return has_twin and not options.get("fusedActivationFunction") and not options.get("offset")
 
 
-def tensorflow_op(name: str, options: dict[str, Any], inputs: int, dtypes: list[str]) -> tuple[str, dict[str, Any]]:
+def _tensorflow_op(name: str, options: dict[str, Any], inputs: int, dtypes: list[str]) -> tuple[str, dict[str, Any]]:
     """The op that a builtin corresponds to, and its attributes. `dtypes` are those of the outputs."""
     definition = op_def(BUILTINS[name].twin or "")
     assert definition
@@ -36,7 +36,7 @@ def tensorflow_op(name: str, options: dict[str, Any], inputs: int, dtypes: list[
 def fold(name: str, inputs: list[Array], options: dict[str, Any], dtypes: list[str]) -> list[Array] | None:
     """The op's results, or None if the kernel refuses: the runtime then has its say when the op runs."""
     try:
-        kernel = BoundKernel(*tensorflow_op(name, options, len(inputs), dtypes), None)
+        kernel = BoundKernel(*_tensorflow_op(name, options, len(inputs), dtypes), None)
     except Error:
         return None
     axis = [np.array(options.get("axis", 0), np.int32)] if name in ("CONCATENATION", "GATHER") else []

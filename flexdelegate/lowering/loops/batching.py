@@ -17,6 +17,7 @@ from flexdelegate.lowering.target import Declined
 from flexdelegate.ops.dims import is_known
 from subgraphs import Operator, Subgraph, Tensor
 
+# `benchmarks/thresholds.py` times these beside other values.
 # A trip that has this much to do keeps the vector units busy by itself, and all trips at once would not fit the cache.
 _MOST_ELEMENTS_A_TRIP = 8192
 _MOST_ELEMENTS_AT_ONCE = 1 << 20

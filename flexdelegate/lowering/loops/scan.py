@@ -17,6 +17,7 @@ from flexdelegate.lowering.loops.counters import EACH_ROW, Walk, walks_in
 from flexdelegate.ops.dims import is_known
 from subgraphs import Operator, Subgraph, Tensor
 
+# `benchmarks/thresholds.py` times these beside other values.
 # WHILE copies each variable on every trip, so one buffer of n rows costs n² in all. Nested loops, each with a buffer
 # of RADIX entries, copy a few rows a trip.
 RADIX = 8

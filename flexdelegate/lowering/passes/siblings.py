@@ -8,6 +8,7 @@ from flexdelegate.lowering.build.scopes import CONTROL_FLOW
 from flexdelegate.lowering.build.values import is_quantized
 from subgraphs import Operator, Subgraph, Tensor
 
+# `benchmarks/thresholds.py` times this beside other values.
 # Wider layers fill the vector units by themselves, and the split would be a copy for nothing.
 _MAX_CHANNELS = {"CONV_2D": 32, "FULLY_CONNECTED": 32}
 _WEIGHTS_RANK = {"CONV_2D": 4, "FULLY_CONNECTED": 2}

@@ -16,6 +16,7 @@ from flexdelegate.native.tensors import Lazy, Uniform, View
 from flexdelegate.native.translator import Translator
 from subgraphs import Operator, Tensor
 
+# `benchmarks/thresholds.py` times this beside other values.
 # With no more rows than this, transposing the right operand would cost more than the product.
 _MOST_ROWS_BY_DOTS = 2
 

@@ -19,6 +19,7 @@ from flexdelegate.native.translator import Translator
 from subgraphs import Operator
 
 _FLOAT32 = frozenset(["float32"])
+# `benchmarks/thresholds.py` times the second beside other values.
 _LEAST_BLOCK, _MOST_BLOCK = 32, 512
 
 

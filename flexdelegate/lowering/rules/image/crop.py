@@ -16,7 +16,8 @@ from flexdelegate.ops.dims import is_known
 from subgraphs import Tensor
 
 _RELU = 1
-_MOST_PRODUCTS = 256
+# `benchmarks/thresholds.py` times this beside other values.
+_MOST_PRODUCTS = 64
 """Up to this many multiplications for each output value, two matrix products on XNNPACK beat the kernel."""
 
 

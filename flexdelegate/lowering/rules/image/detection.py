@@ -25,6 +25,7 @@ from subgraphs import Tensor, schema
 _FLOAT32 = np.finfo(np.float32)
 _TINY, _LOWEST = float(_FLOAT32.tiny), float(_FLOAT32.min)
 _FAR = 1e30
+# `benchmarks/thresholds.py` times these beside other values.
 _FEW_SCORES = 16_000
 _CANDIDATES_A_RESULT, _LEAST_CANDIDATES = 8, 256
 """How many of the best scores are ranked at first. Sorting them all would take longer than the suppression."""
