@@ -62,15 +62,9 @@ class Entry:
         self.shapes, self.stage = shapes, Stage.UNALLOCATED
         if self.specials.ledger is not self.engine.ledger:  # The engine has started again.
             self.specials = Specials(self.engine, self.number)
-        specials = self.specials
-        self.special = special = specials.find(shapes)
-        if special and special.form:
-            self.form, self.subgraph = special.form, 0
-            self._next_kind, self._is_timed = None, special.trial is not None
-        else:
-            self.form, self.subgraph = self.engine.form_for(self.number, shapes), self.number
-            self._next_kind = specials.next_kind(shapes, self.form)
-            self._is_timed = self._next_kind is not None
+        self.special, self.form, self._next_kind = self.specials.choose(shapes)
+        self.subgraph = 0 if self.special else self.number
+        self._is_timed = (self.special.trial if self.special else self._next_kind) is not None
         self._failure: Exception | None = None
         """Why the rewritten form gave way to the plain one, which has yet to run."""
 
@@ -167,7 +161,7 @@ class Entry:
             elif special and special.trial and not self.specials.judge(special):
                 continue
             self._move()
-        self.specials.settled.add(shapes)
+        self.specials.settle(shapes)
         if may_run:
             self._invoke()
 
@@ -247,6 +241,7 @@ class Entry:
     def _move(self) -> None:
         """To the form that should serve the present shapes, with the present inputs."""
         self._hold(self.inputs)
+        self.specials.choices.clear()
         self._choose(self.shapes)
         self._allocate()
 

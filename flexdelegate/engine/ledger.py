@@ -13,7 +13,7 @@ MAX_BYTES = 24 << 20
 CALLS_BETWEEN_STALLS = 400
 """The call that makes a form is slow. At this distance, fewer than one call in 200 is."""
 
-_TRIAL_CALLS, _TRIAL_SECONDS = 16, 0.25
+_TRIAL_CALLS, _TRIAL_CALLS_A_SHAPE, _TRIAL_SECONDS = 16, 4, 0.25
 _LEAST_GAIN = 0.02
 _BYTES_FOR_ALL_THE_TIME = 100 << 20
 _MAX_ACCOUNTS = 1024
@@ -68,7 +68,9 @@ class Ledger:
 
     def gain(self, trial: Book, before: Book) -> float | None:
         """The share of a call's time that a form saves; None while its trial lasts."""
-        if trial.calls <= _TRIAL_CALLS and trial.seconds < _TRIAL_SECONDS:
+        # The least of a few times cannot be set beside the least of hundreds, so more shapes need more calls.
+        wanted = max(_TRIAL_CALLS, _TRIAL_CALLS_A_SHAPE * len(trial.accounts))
+        if trial.calls <= min(wanted, CALLS_BETWEEN_STALLS) and trial.seconds < _TRIAL_SECONDS:
             return None
         shared = trial.accounts.keys() & before.accounts.keys()
         ratios = [trial.accounts[key].quickest / before.accounts[key].quickest for key in shared]

@@ -21,6 +21,7 @@ Pattern = tuple[tuple[int | None, ...], ...]
 _SECONDS_TO_COMPILE, _SECONDS_AN_OP = 0.05, 0.0003
 _LEAST_EXPECTED_GAIN = 0.02
 _DOMINANT_SHARE = 0.75
+_MAX_CHOICES = 1024
 
 
 class Kind(enum.Enum):
@@ -54,6 +55,8 @@ class Specials:
         self.graph = engine.model.subgraphs[number]
         self.compiled: list[Special] = []
         self.fixed: dict[Shapes, Special] = {}
+        self.choices: dict[Shapes, tuple[Special | None, Kind | None]] = {}
+        """Deciding anew would take longer than a small model does."""
         self.settled: set[Shapes] = set()
         """Shapes that were warmed up, and must not stall again."""
         self.book = Book()
@@ -62,6 +65,22 @@ class Specials:
         ops = sum(len(graph.ops) for graph in engine.general.model.subgraphs)
         self._costs = {Kind.COMPILED: _SECONDS_TO_COMPILE + _SECONDS_AN_OP * ops, Kind.FIXED: engine.load_seconds}
         self._gains = dict.fromkeys(Kind, 1.0)
+
+    def choose(self, shapes: Shapes) -> tuple[Special | None, Form, Kind | None]:
+        """The special form for these shapes, if any; the form that serves them; and the kind to try next."""
+        if choice := self.choices.get(shapes):
+            special, kind = choice
+            return special, (special and special.form) or self.engine.general, kind
+        special = self.find(shapes)
+        form = (special and special.form) or self.engine.form_for(self.number, shapes)
+        kind = None if special else self.next_kind(shapes, form)
+        if (special or form is self.engine.general) and len(self.choices) < _MAX_CHOICES:
+            self.choices[shapes] = special, kind
+        return special, form, kind
+
+    def settle(self, shapes: Shapes) -> None:
+        self.settled.add(shapes)
+        self.choices.clear()
 
     def find(self, shapes: Shapes) -> Special | None:
         if not self.engine.can_specialize or any(0 in shape for shape in shapes):
@@ -110,6 +129,7 @@ class Specials:
         if not special.form:
             self._gains[kind] = _LEAST_EXPECTED_GAIN
         self._costs[kind] = time.perf_counter() - start
+        self.choices.clear()
         self.ledger.note_stall()
 
     def _pattern(self, shapes: Shapes, may_generalize: bool) -> Pattern:
@@ -138,6 +158,7 @@ class Specials:
         if (gain := self.ledger.gain(special.trial, self.book)) is None:
             return False
         special.trial = None
+        self.choices.clear()
         self._gains[special.kind] = max(gain, _LEAST_EXPECTED_GAIN)
         if not self.ledger.keeps(gain, special.size):
             special.form = None

@@ -22,6 +22,7 @@ def eager(interpreter, compiles=False):
     engine.ledger.has_earned = lambda seconds, cost: seconds > 0
     engine.ledger.gain = lambda trial, before: 1.0
     for entry in engine.entries:
+        entry.specials.choices.clear()
         if entry._next_kind is not None:
             entry._next_kind = entry.specials.next_kind(entry.shapes, entry.form)
             entry._is_timed = entry._next_kind is not None
