@@ -77,8 +77,9 @@ class Process:
 
 
 def check(what: str, got: dict[str, Any], want: dict[str, Any]) -> None:
+    slack = 2e-2 if "int8" in what else 1e-4  # A last bit can move an activation by a whole step.
     for name, values in want.items():
-        if np.shape(got[name]) != np.shape(values) or not np.allclose(got[name], values, rtol=1e-3, atol=1e-4):
+        if np.shape(got[name]) != np.shape(values) or not np.allclose(got[name], values, rtol=1e-3, atol=slack):
             sys.exit(f"{what}: output {name} differs from the Flex delegate's")
 
 

@@ -57,7 +57,7 @@ def region_crops(width):
 @model
 def photo_filter(width):
     def enhance(image):
-        hue, saturation, value = tf.unstack(tf.image.rgb_to_hsv(image), axis=-1)
+        hue, saturation, value = tf.unstack(tf.image.rgb_to_hsv(tf.sigmoid(image)), axis=-1)
         vivid = tf.image.hsv_to_rgb(tf.stack([hue, saturation * 0.9, value], -1))
         return {"means": tf.reduce_mean(vivid**0.8, [1, 2])}
 
