@@ -5,11 +5,11 @@ import warnings
 import click
 
 from flexdelegate import __version__
-from flexdelegate.cli import bench, exec, function_defs, inspect, lower, ops, run, verify
+from flexdelegate.cli import bench, exec, function_defs, inspect, lower, ops, run, verify, weights
 
 
 @click.group(
-    commands=[module.command for module in (run, inspect, lower, verify, bench, function_defs, ops, exec)],
+    commands=[module.command for module in (run, inspect, lower, weights, verify, bench, function_defs, ops, exec)],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="flexdelegate")
