@@ -22,6 +22,7 @@ from flexdelegate.lowering.job import Job
 from flexdelegate.lowering.passes import integer_tables as tables
 from flexdelegate.lowering.passes.pruning import prune
 from flexdelegate.lowering.target import Declined, Target
+from flexdelegate.ops.dims import Dims, is_known
 from subgraphs import Operator, Subgraph, Tensor
 
 _PADS_WITH_ZERO = frozenset(["PAD", "SPACE_TO_BATCH_ND"])
@@ -30,6 +31,7 @@ _COMPARES = frozenset("ARG_MAX ARG_MIN MAXIMUM MAX_POOL_2D MINIMUM REDUCE_MAX RE
 _REARRANGES = """BATCH_TO_SPACE_ND BROADCAST_TO DEPTH_TO_SPACE DYNAMIC_UPDATE_SLICE FILL GATHER_ND MATRIX_SET_DIAG
     MIRROR_PAD PADV2 RESIZE_NEAREST_NEIGHBOR REVERSE_SEQUENCE REVERSE_V2 SELECT SELECT_V2 SPACE_TO_DEPTH SPLIT SPLIT_V
     TILE TRANSPOSE"""
+_VIEWS = having("view") & having("moves")
 _PICKS = having("moves") | set(_REARRANGES.split()) | _PADS_WITH_ZERO | _COMPARES
 """Each float that they give is one of those that they are given."""
 
@@ -51,7 +53,8 @@ def _rewrite(graph: Subgraph, target: Target) -> None:
     for callee in _inner_graphs(graph):
         _rewrite(callee, target)
     twins = _Twins(graph, target)
-    for op in graph.ops:
+    last = max((i for i, op in enumerate(graph.ops) if op.name == "QUANTIZE"), default=-1)
+    for op in graph.ops[: last + 1]:
         with suppress(Declined):
             twins.visit(op)
     graph.ops = [new for op in graph.ops for new in (op, *twins.added[op])]
@@ -79,6 +82,28 @@ def _constant(x: Tensor) -> Array | None:
     return x.array() if is_plain else None
 
 
+def _scalar_beside(x: Tensor, other: Tensor) -> Array | None:
+    """The one value of an operand that does not make the result larger than `other`."""
+    fits = x.shape is not None and (x.shape == other.shape or (set(x.shape) <= {1} and len(x.shape) <= _rank(other)))
+    while x.producer and x.producer.name in ("FILL", "TILE", "BROADCAST_TO", *_VIEWS):
+        x = x.producer.inputs[1 if x.producer.name == "FILL" else 0]
+    value = _constant(x) if fits else None
+    return np.asarray(value.flat[0]) if value is not None and value.size and (value == value.flat[0]).all() else None
+
+
+def _rank(x: Tensor) -> int:
+    return len(x.shape or ())
+
+
+def _layout(x: Tensor) -> Dims | None:
+    """Equal for two tensors of one size only if their shapes are. A lone dynamic size follows from the others."""
+    if x.shape is None or None in x.shape:
+        return None
+    if sum(not is_known(dim) for dim in x.shape) == 1 and 0 not in x.shape:
+        return tuple(dim if is_known(dim) else -1 for dim in x.shape)
+    return x.shape
+
+
 def _stored(codes: Array, like: Tensor) -> Tensor:
     return replace(Tensor.constant(codes), quantization=like.quantization)
 
@@ -98,6 +123,10 @@ class _Twins:
         self._coded: dict[Tensor, Coded] = {}
         self._quantized: dict[tuple[str, float, int], dict[Tensor, Tensor]] = {}
         """By encoding."""
+        self._repeated: dict[tuple[object, ...], tuple[int, list[Tensor]]] = {}
+        """Results, with the position from which they can be read."""
+        self._viewed: dict[Tensor, Tensor] = {}
+        """For codes that are others in a new shape, those others."""
         self._measures: dict[Tensor, list[Operator]] = {}
         for op in graph.ops:
             if op.name == "SHAPE":
@@ -133,13 +162,16 @@ class _Twins:
         for x in op.inputs:
             if x in self._coded:
                 operands.append(self._coded[x].table)
-            elif (value := _constant(x)) is not None and value.size == 1 and value.ndim <= len(codes.shape or ()):
-                operands.append(value.reshape(()))
+            elif (value := _scalar_beside(x, next(y for y in op.inputs if y in self._coded))) is not None:
+                operands.append(value)
             else:
                 return False
         if (table := tables.evaluated(op, operands)) is None:
             return False
-        self._note(op.outputs[0], Coded(codes, table))
+        [result] = op.outputs
+        self._note(result, Coded(codes, table))
+        if table.dtype.kind in "biu":  # Such as a condition, whose readers then need no floats.
+            self.replacements[result] = self._looked_up(result, Tensor.constant(table))
         return True
 
     def _follow_picks(self, op: Operator) -> None:
@@ -232,19 +264,24 @@ class _Twins:
 
     def _repeat(self, op: Operator, operands: dict[Tensor, Tensor], like: Tensor) -> list[Tensor]:
         """The op on other operands, with results that are quantized as `like` is where its own are floats."""
-        inputs = []
-        for x in op.inputs:
-            if x is not None and x.dtype == "float32":
-                inputs.append(operands[x])
-            elif x in self._coded:  # Such as a condition.
-                inputs.append(self._looked_up(x, Tensor.constant(self._coded[x].table)))
-            else:
-                inputs.append(x)
+        inputs = [operands[x] if x is not None and x.dtype == "float32" else x for x in op.inputs]
         outputs = [
             _shaped_like(y, like.dtype, like.quantization) if y.dtype == "float32" else _shaped_like(y, y.dtype)
             for y in op.outputs
         ]
-        return self._add(op, replace(op, inputs=inputs, outputs=outputs))
+        # Tables can be combined only if their codes are one tensor, so equal results are shared.
+        keys: list[tuple[object, ...]] = [(op.name, repr(sorted(op.options.items())), *inputs)]
+        if op.name in _VIEWS and (shape := _layout(outputs[0])) is not None:
+            source = self._viewed[outputs[0]] = self._viewed.get(inputs[0], inputs[0])
+            if _layout(source) == shape:
+                return [source]
+            keys.append((source, shape))
+        for key in keys:
+            if key in self._repeated and self._repeated[key][0] <= self._positions[op]:
+                return self._repeated[key][1]
+        results = self._add(op, replace(op, inputs=inputs, outputs=outputs))
+        self._repeated |= dict.fromkeys(keys, (self._positions[op], results))
+        return results
 
     def _add(self, place: Operator, op: Operator) -> list[Tensor]:
         if op.name != "MAX_POOL_2D":  # The table lists no integers for it, as it takes only quantized ones.
