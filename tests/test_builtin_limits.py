@@ -58,6 +58,8 @@ def sample(name, dtype, shape):
         "BROADCAST_TO": lambda: ([x[..., :1], *ints(shape)], {}),
         "BROADCAST_ARGS": lambda: ([x, x], {}),
         "RANGE": lambda: ([one, one * np.array(5, dtype), one], {}),
+        "RANDOM_UNIFORM RANDOM_STANDARD_NORMAL": lambda: (ints([2]), {}),
+        "MULTINOMIAL": lambda: ([x, *ints(3)], {}),
         "FILL": lambda: ([*ints(shape), one], {}),
         "TRANSPOSE": lambda: ([x, *ints(range(rank)[::-1])], {}),
         "SLICE": lambda: ([x, *ints([min(n, i % 2) for i, n in enumerate(shape)], [-1] * rank)], {}),

@@ -133,6 +133,7 @@ _infers("RANK", "_")(lambda c: ())
 _infers("HASHTABLE_SIZE", "_")(lambda c: (1,))  # Converters store a scalar's shape for it.
 _infers("FILL", "* *")(lambda c: c.sizes(0))
 _infers("RANDOM_UNIFORM RANDOM_STANDARD_NORMAL", "*")(lambda c: c.sizes(0))
+_infers("MULTINOMIAL", "2 *")(lambda c: (c[0][0], *c.sizes(1, 1)))
 _infers("BROADCAST_TO", "_ *")(lambda c: c.sizes(1))
 _infers("SPARSE_TO_DENSE", "* * * *")(lambda c: c.sizes(1))
 _infers("SCATTER_ND", "* * *")(lambda c: c.sizes(2))

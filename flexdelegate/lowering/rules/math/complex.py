@@ -222,6 +222,28 @@ def divide(b: Builder, z: Tensor, w: Tensor) -> Tensor:
     return joined(b, *[b.op("DIV", part, divisor) for part in top])
 
 
+def _logarithm(b: Builder, z: Parts) -> tuple[Term, Term]:
+    """In two steps, since the magnitude itself may overflow."""
+    unit, scale = _normalized(b, z)
+    length = Term(b, squared_magnitude(b, unit)).log() * 0.5 + Term(b, scale).log()
+    return length, Term(b, _shaped_like(b, z[0], "ATAN2", [z[1], z[0]], "float32"))
+
+
+@rule("Pow", takes=_LAST)
+def power(b: Builder, z: Tensor, w: Tensor) -> Tensor:
+    """exp(w log z)."""
+    base, exponent = _operands(b, z, w)
+    if (value := b.value(w)) is not None and value.shape == () and value in (2, 3):
+        square = _product(b, base, base)
+        return joined(b, *(square if value == 2 else _product(b, square, base)))
+    (length, turn), (real, imag) = _logarithm(b, base), (Term(b, x) for x in exponent)
+    is_zero = Term(b, base[0]).equals(0) & Term(b, base[1]).equals(0)
+    growth, phase = real * length - imag * turn, real * turn + imag * length
+    size = growth.op("EXP").keeping_nan(growth)
+    of_zero = (real > 0).choose(b.constant(0.0), np.nan)  # TensorFlow takes its logarithm even for the power 0.
+    return joined(b, *[is_zero.choose(of_zero, size * phase.op(name)).tensor for name in ("COS", "SIN")])
+
+
 def _on_reals(b: Builder, op: str, inputs: list[Any], attrs: dict[str, Any]) -> Any:
     """What the op's own rule makes of real inputs."""
     definition = op_def(op)

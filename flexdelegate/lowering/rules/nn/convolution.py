@@ -13,6 +13,7 @@ from flexdelegate.lowering.build.values import is_quantized
 from flexdelegate.lowering.builtins.limits import advice_for
 from flexdelegate.lowering.registry import rule
 from flexdelegate.lowering.rules.helpers import windows as nn
+from flexdelegate.lowering.rules.helpers.hidden_sizes import with_channels
 from flexdelegate.lowering.rules.helpers.terms import from_half
 from flexdelegate.lowering.rules.helpers.windows import Axis, Ints
 from flexdelegate.lowering.target import Declined
@@ -172,6 +173,8 @@ def convolve(
     size = [dim if is_known(dim) else 1 for dim in shape[:-2]]
     window = nn.geometry(b.shape(x), size, strides, padding, data_format, dilations, explicit_paddings)
     x = nn.channels_last(b, x, data_format)
+    if not depthwise:
+        x = with_channels(b, x)
     groups = group_count(b, b.shape(x)[-1], shape, depthwise)
     if x.dtype not in ("float32", "float16"):
         raise Declined(f"builtins do not convolve {x.dtype}{advice_for(x.dtype)}")
