@@ -10,6 +10,7 @@ import numpy as np
 from flexdelegate.models import flex_ops
 from subgraphs import Model, Operator
 
+FINDS = ("HASHTABLE_FIND", "FlexLookupTableFindV2")
 FILLS = ("HASHTABLE_IMPORT", "FlexLookupTableImportV2", "FlexInitializeTableV2")
 
 

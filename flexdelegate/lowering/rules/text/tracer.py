@@ -16,7 +16,7 @@ from flexdelegate.lowering.passes.pruning import prune
 from flexdelegate.lowering.rules.helpers.terms import Term
 from flexdelegate.lowering.rules.text import ragged, strings
 from flexdelegate.lowering.rules.text.lookup import look_up
-from flexdelegate.lowering.rules.text.tables import FILLS, Entries, constant_tables, table_name
+from flexdelegate.lowering.rules.text.tables import FILLS, FINDS, Entries, constant_tables, table_name
 from flexdelegate.lowering.rules.text.values import Counted, Text
 from flexdelegate.lowering.target import Declined
 from flexdelegate.models import flex_ops
@@ -46,7 +46,6 @@ _ON_COUNTED: dict[str, Callable[..., Any]] = {
     "RaggedTensorToTensor": ragged.to_tensor,
     "UnicodeEncode": strings.encode,
 }
-_FINDS = ("HASHTABLE_FIND", "FlexLookupTableFindV2")
 _SIZES = {"HASHTABLE_SIZE": (1,), "FlexLookupTableSizeV2": ()}
 
 
@@ -130,7 +129,7 @@ class TextTracer(Tracer):
                 return [b.reshape(b.constant(len(table.entries.keys), "int64"), _SIZES[op.name])]
         text = next((x for x in inputs if isinstance(x, Text)), None)
         counted = next((x for x in inputs if isinstance(x, Counted)), None)
-        if text and op.name in _FINDS:
+        if text and op.name in FINDS:
             return [_find(b, *inputs)]
         if text and op.name in ("EQUAL", "NOT_EQUAL"):
             return [strings.compare(b, *inputs, op=op.name)]
