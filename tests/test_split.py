@@ -11,7 +11,7 @@ from flexdelegate.errors import UsageError
 from flexdelegate.lowering.files.split import split
 from subgraphs import Model, Signature, Subgraph
 from tests import model_fixtures
-from tests.graphs import builtin, const, finished, flex, one_op
+from tests.graphs import builtin, const, counted_loop, finished, flex, one_op
 from tests.oracle.models import stock
 from tests.text_graphs import dense, find, string, table, with_text
 
@@ -74,6 +74,17 @@ def test_inputs_are_named_after_their_sources_and_a_signature_without_strings_st
     assert described(parts) == [("left_image", "uint8", [-1, -1, 3]), ("right_image", "uint8", [-1, -1, 3])]
     assert list(parts.rest.signatures["other"].inputs) == ["x"]
     assert front_of(parts, "other")(x=np.float32(2)) == {"x": 2}
+
+
+def test_a_loop_that_decodes_is_described():
+    graph, png = with_text(())
+
+    def step(body, i, file, _):
+        return [file, flex(body, "DecodePng", file, channels=1)]
+
+    [_, image], others = counted_loop(graph, const(1), [png, const([[[0]]], "uint8")], step)
+    [new] = split(Model.read(finished(graph, *others, y=image))).inputs
+    assert new.steps[1].startswith("In a loop: Decode the PNG file") and "channels=1" in new.steps[1]
 
 
 def test_a_flex_table_gives_ids_of_known_rank_and_json_where_lines_will_not_do():

@@ -141,6 +141,21 @@ def test_split(separator):
     assert spelled(graph, tokens, texts) == [token for text in texts for token in text.split(separator or None)]
 
 
+def test_ragged_words_and_ranges_become_dense():
+    texts = random_texts(["a", "é", " ", " "])
+    graph, text = with_text()
+    indices, tokens, shape = flex(graph, "StringSplitV2", text, string(""))
+    partitions = [builtin(graph, "GATHER", shape, const(0)), builtin(graph, "GATHER", indices, const(0), axis=1)]
+    kinds = ["FIRST_DIM_SIZE", "VALUE_ROWIDS"]
+    wanted = const([-1, 2], "int64")
+    words = flex(graph, "RaggedTensorToTensor", wanted, tokens, string(""), partitions, row_partition_types=kinds)
+    assert spelled(graph, words, texts) == [word for text in texts for word in [*text.split(), "", ""][:2]]
+
+    graph, text = with_text()
+    splits, values = flex(graph, "RaggedRange", const([1, 5]), flex(graph, "StringLength", text), const(1))
+    assert run(finished(graph, y=dense(graph, values, splits, 3)), ["abc", "a"])["y"].tolist() == [[1, 2, 0], [0] * 3]
+
+
 def test_picking_comparing_and_measuring():
     graph, text = with_text([None, 2])
     column = builtin(graph, "GATHER", text, const(1), axis=1)

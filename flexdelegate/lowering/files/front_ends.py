@@ -77,7 +77,8 @@ def _has_no_builtins(op: Operator) -> bool:
 
 def _mends_ids(op: Operator) -> bool:
     """To an app, the choice of an id for a masked or unknown word is part of the lookup."""
-    return op.name == "SELECT_V2" and any(x.producer and x.producer.name in FINDS for x in op.inputs)
+    makers = [x.producer for x in op.inputs[1:] if x.producer] if op.name == "SELECT_V2" else []
+    return any(maker.name in FINDS or _mends_ids(maker) for maker in makers)
 
 
 def _is_of_the_network(op: Operator) -> bool:

@@ -55,6 +55,7 @@ _WORDS = {
     "StringToHashBucketFast": "Hash each string with FarmHash's Fingerprint64, unsigned, modulo the number of buckets",
     "StringToHashBucketStrong": "Hash each string with SipHash-2-4, unsigned, modulo the number of buckets",
     "StringToNumber": "Read each string as a number",
+    "TensorListStack": "Stack the results of the loop",
     "UnicodeDecode": "Decode the text into code points",
     "UnicodeEncode": "Encode the code points as text",
     "WhitespaceTokenizeWithOffsetsV2": "Split at Unicode white space",
@@ -78,6 +79,7 @@ _RESULTS = {
     "LookupTableSizeV2": ["vocabulary_size"],
     "StringToNumber": ["numbers"],
     "WordpieceTokenizeWithOffsets": ["tokens", "row_splits", "starts", "ends"],
+    "TensorListStack": ["stacked"],
     "UnicodeDecode": ["row_splits", "code_points"],
 }
 _MEANINGS = {
@@ -90,10 +92,11 @@ _OPERANDS = {
     "TFText>FastSentencepieceTokenize": ["model", "text", "nbest_size", "alpha", "add_bos", "add_eos", "reverse"],
 }
 _ONLY_SHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST")
+_LIST_OPS = ("TensorListReserve", "TensorListFromTensor", "TensorListGetItem", "TensorListSetItem")
 _UNTOLD = re.compile(r"[A-Z_].*|num_(?!buckets).*|.*_types?|dtype|sparse_gradient")
 _OPERANDS_BEFORE_ROWS = {"RaggedTensorToTensor": 3, "StringNGrams": 1}
 _MOST_SHOWN_BYTES = 1024
-_DEEPEST_FORMULA = 3
+_DEEPEST_FORMULA = 4
 
 
 def _kind(op: Operator) -> str:
@@ -157,12 +160,18 @@ def steps(front: Sequence[Operator], x: Tensor, inputs: Mapping[Tensor, str], fi
     ops, read = _on_the_way(front, x)
     sources = [name for given, name in inputs.items() if given in read]
     found = [f"Start from the input {' and '.join(sources)}."] if sources else []
-    handed_on = {x, *(y for op in ops if not _is_arithmetic(op) for y in op.inputs)}
+    arithmetic = set(filter(_is_arithmetic, ops))
+    handed_on = {
+        x,
+        *(y for op in ops if not (_is_arithmetic(op) or _is_plumbing(op) or op.callees()) for y in op.inputs),
+    }
     for op in ops:
         if _is_arithmetic(op):
-            results = [y for y in op.outputs if y in handed_on and _moved(y).producer in filter(_is_arithmetic, ops)]
+            results = [y for y in op.outputs if y in handed_on and _moved(y).producer in arithmetic]
             found += [f"Compute {_formula(y, inputs, _DEEPEST_FORMULA)}." for y in results]
-        elif not any(y.dtype == "resource" for y in op.outputs):
+        elif op.callees():
+            found += _inner_steps(op, files)
+        elif not _is_plumbing(op):
             found.append(_step(op, files))
             taken = [name_of(y) for y in op.outputs if y in read]
             if len(op.outputs) > 1 and (taken != ["tokens"] or x in op.outputs):
@@ -170,12 +179,27 @@ def steps(front: Sequence[Operator], x: Tensor, inputs: Mapping[Tensor, str], fi
     return found
 
 
+def _inner_steps(op: Operator, files: FrontFiles) -> list[str]:
+    """Of a loop or a branch, without its arithmetic."""
+    found = []
+    for inner in [inner for graph in op.callees() for inner in graph.ops]:
+        if inner.callees():
+            found += _inner_steps(inner, files)
+        elif not (_is_arithmetic(inner) or _is_plumbing(inner)):
+            found.append(f"{'In a loop' if op.name == 'WHILE' else 'In a branch'}: {_step(inner, files)}")
+    return found
+
+
+def _is_plumbing(op: Operator) -> bool:
+    return any(x.dtype == "resource" for x in op.outputs) or _kind(op) in _LIST_OPS
+
+
 def _explained(name: str) -> str:
     return name + "".join(f" ({words})" for ending, words in _MEANINGS.items() if name.endswith(ending))
 
 
 def _is_arithmetic(op: Operator) -> bool:
-    return op.custom_options is None and _kind(op) not in _WORDS and not op.name.startswith("HASHTABLE")
+    return op.custom_options is None and not op.callees() and not op.name.startswith("HASHTABLE")
 
 
 def _moved(x: Tensor) -> Tensor:
@@ -227,9 +251,9 @@ def _constant(x: Tensor, kind: str, files: FrontFiles) -> Any:
 
 
 def _shown(value: Any, kind: str, files: FrontFiles) -> str:
-    if isinstance(value, str | bytes) and len(data := raw(value) if isinstance(value, str) else value) > 0:
-        if len(data) > _MOST_SHOWN_BYTES or b"\0" in data:
-            value = files.add(kind.lower(), "bin", data)
+    data = raw(value) if isinstance(value, str) else value
+    if isinstance(data, bytes) and (len(data) > _MOST_SHOWN_BYTES or b"\0" in data):
+        value = files.add(kind.lower(), "bin", data)
     if isinstance(value, DType):
         return str(value)
     text = json.dumps(plain(value), ensure_ascii=False, default=str)

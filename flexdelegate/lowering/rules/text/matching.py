@@ -53,7 +53,8 @@ def matches(b: Builder, text: Text, pattern: Choice) -> Matches:
     one = as_set(pattern)
     if one and is_ascii(one):
         found, inside = has_byte(one, Term(b, text.codes)), text.is_inside(b)
-        return Matches(text, *[found & inside] * 3, found.op("LOGICAL_NOT") & inside)
+        found &= inside
+        return Matches(text, found, found, found, found.op("LOGICAL_NOT") & inside)
     return matches_with_ends(b, text, pattern)
 
 

@@ -8,8 +8,9 @@ from flexdelegate.lowering.build.builder import Builder, Size
 from flexdelegate.lowering.registry import through_rules
 from flexdelegate.lowering.rules.helpers.terms import Term
 from flexdelegate.lowering.rules.text import vectors as v
-from flexdelegate.lowering.rules.text.values import Counted
+from flexdelegate.lowering.rules.text.values import Counted, Text
 from flexdelegate.lowering.target import Declined
+from flexdelegate.protos.dtypes import DType
 from subgraphs import Tensor
 
 
@@ -63,6 +64,32 @@ def to_tensor(
     for axis, size in enumerate(sizes[1:], 1):
         dense = dense.narrow(axis, 0, size)
     return dense.tensor
+
+
+def strings_to_tensor(
+    b: Builder, shape: Tensor, values: Text, default: Tensor, partitions: list[Any], *, row_partition_types: list[str]
+) -> Text:
+    if type(default) is not Tensor or b.known(default, "its default").tolist() != b"":
+        raise Declined("it pads with another string than the empty one")
+    numbers = (v.arange(b, b.shape(values.lengths, 1)[0]) + 1).tensor
+    dense = Term(b, to_tensor(b, shape, numbers, b.constant(0), partitions, row_partition_types=row_partition_types))
+    # The strings that are left keep their order, and none comes twice.
+    starts, lengths = (v.take(v.chained([0], x), dense) for x in (values.edges(b), Term(b, values.lengths)))
+    codes = v.copied(Term(b, values.codes), starts.reshape(-1), lengths.reshape(-1), values.room(b))
+    return Text(codes.tensor, lengths.tensor)
+
+
+def ranges(b: Builder, starts: Any, limits: Any, deltas: Tensor, *, Tsplits: DType) -> tuple[Tensor, Counted]:
+    starts, limits = _real(b, starts), _real(b, limits)
+    if "int" not in starts.dtype or b.rank(starts) != 1 or b.known(deltas, "its step").tolist() != 1:
+        raise Declined("its ranges are not rows of consecutive integers")
+    edges = v.edges_of((Term(b, limits) - starts).op("MAXIMUM", 0))
+    count = v.last_of(edges)
+    room = (count + 1).tensor
+    rows = v.owners_of(edges, room)
+    offsets = (v.arange(b, room) - v.take(edges, rows)).cast(starts.dtype)
+    values = v.take(v.chained(Term(b, starts), v.constant(b, [0], starts.dtype)), rows) + offsets
+    return edges.cast(str(Tsplits)).tensor, Counted(values.tensor, count.tensor)
 
 
 def _unweighted(b: Builder, values: Counted, size: Tensor, weights: Tensor) -> Tensor:

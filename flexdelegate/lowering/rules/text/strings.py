@@ -35,7 +35,7 @@ def change_case(b: Builder, x: Text, *, op: str, encoding: str) -> Text:
     if encoding:
         raise Declined("builtins change the case of ASCII letters only, and it has an encoding")
     every = bytes(range(256))
-    table = np.int32([*(every.lower() if op == "StringLower" else every.upper()), utf8.END])
+    table = np.array([*(every.lower() if op == "StringLower" else every.upper()), utf8.END], np.int32)
     return replace(x, codes=v.take(table, Term(b, x.codes)).tensor)
 
 

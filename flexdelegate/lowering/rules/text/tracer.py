@@ -27,6 +27,7 @@ FROM_BYTES = "FROM_BYTES"
 
 _ON_TEXT: dict[str, Callable[..., Any]] = {
     "Add": strings.add,
+    "RaggedTensorToTensor": ragged.strings_to_tensor,
     "RegexReplace": strings.regex_replace,
     "StaticRegexReplace": strings.static_regex_replace,
     "StringJoin": strings.join,
@@ -43,6 +44,7 @@ _ON_COUNTED: dict[str, Callable[..., Any]] = {
     "Bincount": ragged.bincount,
     "DenseBincount": ragged.dense_bincount,
     "RaggedBincount": ragged.ragged_bincount,
+    "RaggedRange": ragged.ranges,
     "RaggedTensorToTensor": ragged.to_tensor,
     "UnicodeEncode": strings.encode,
 }
@@ -140,8 +142,8 @@ class TextTracer(Tracer):
         if text:
             if kind not in _ON_TEXT:
                 raise Declined("builtins cannot do what it does")
-            return _call(b, op, _ON_TEXT[kind], [_real(b, x) for x in inputs])
-        if kind in _ON_COUNTED and (counted or kind == "RaggedTensorToTensor"):
+            return _call(b, op, _ON_TEXT[kind], inputs if kind in _ON_COUNTED else [_real(b, x) for x in inputs])
+        if kind in _ON_COUNTED and (counted or kind in ("RaggedRange", "RaggedTensorToTensor")):
             return _call(b, op, _ON_COUNTED[kind], inputs)
         return None
 

@@ -18,7 +18,7 @@ SIZE_STEPS = (0x80, 0x800, 0x10000)
 
 _CODES = np.arange(END + 1, dtype=np.int32)
 _SIZES = np.int32([1] * 0x80 + [0] * 0x42 + [2] * 0x1E + [3] * 0x10 + [4] * 5 + [0] * 12)
-_LEADING_BITS = _CODES % np.int32([1, 0x80, 0x20, 0x10, 0x08])[_SIZES]
+_LEADING_BITS = _CODES % np.array([1, 0x80, 0x20, 0x10, 0x08], np.int32)[_SIZES]
 
 
 class Characters(NamedTuple):
@@ -32,7 +32,7 @@ class Characters(NamedTuple):
 
 def decoded(codes: Term, narrower: Mapping[int, tuple[int, int]]) -> Characters:
     """Of bytes with `END` after each string."""
-    ranges = np.int32([narrower.get(code, (0x80, 0xBF)) for code in range(END + 1)])
+    ranges = np.array([narrower.get(code, (0x80, 0xBF)) for code in range(END + 1)], np.int32)
     needed, points = v.take(_SIZES, codes), v.take(_LEADING_BITS, codes)
     sizes = codes * 0 + 1
     for step in (1, 2, 3):
@@ -52,8 +52,8 @@ def continues(sizes: Term) -> Term:
 def encoded(points: Term) -> tuple[Term, Term]:
     """Four places for each code point, and how many of them it fills."""
     extra = sum(((points >= step).cast("int32") for step in SIZE_STEPS[1:]), (points >= SIZE_STEPS[0]).cast("int32"))
-    divisors = np.int32([[64 ** max(row - column, 0) for column in range(4)] for row in range(4)])
-    moduli = np.int32([[128], [64], [64], [64]])
-    marks = np.int32([[lead, 0x80, 0x80, 0x80] for lead in (0, 0xC0, 0xE0, 0xF0)])
+    divisors = np.array([[64 ** max(row - column, 0) for column in range(4)] for row in range(4)], np.int32)
+    moduli = np.array([[128], [64], [64], [64]], np.int32)
+    marks = np.array([[lead, 0x80, 0x80, 0x80] for lead in (0, 0xC0, 0xE0, 0xF0)], np.int32)
     bits = points.reshape(-1, 1).op("FLOOR_DIV", v.take(divisors, extra)).op("FLOOR_MOD", v.take(moduli, extra))
     return (bits + v.take(marks, extra)).reshape(-1), extra + 1
