@@ -17,7 +17,8 @@ WELL_FORMED = {0xE0: (0xA0, 0xBF), 0xED: (0x80, 0x9F), 0xF0: (0x90, 0xBF), 0xF4:
 SIZE_STEPS = (0x80, 0x800, 0x10000)
 
 _CODES = np.arange(END + 1, dtype=np.int32)
-_SIZES = np.int32([1] * 0x80 + [0] * 0x42 + [2] * 0x1E + [3] * 0x10 + [4] * 5 + [0] * 12)
+_SIZES = np.repeat(np.array([1, 0, 2, 3, 4, 0], np.int32), [0x80, 0x42, 0x1E, 0x10, 5, 12])
+"""Of the character that each byte starts, or 0."""
 _LEADING_BITS = _CODES % np.array([1, 0x80, 0x20, 0x10, 0x08], np.int32)[_SIZES]
 
 
