@@ -118,7 +118,7 @@ class _Writer:
         out, numbers = self.out, self.tensor_numbers[graph]
         by_number = {number: tensor for tensor, number in numbers.items()}
         gaps = set(range(max(by_number, default=0))) - by_number.keys()
-        by_number |= {number: Tensor(f"{graph.name}/unused_{number}", shape=(0,)) for number in gaps}
+        by_number |= {number: Tensor(f"{graph.name}/unused_{number}", "uint8", (0,)) for number in gaps}
         tensors = [self._tensor(by_number[number], numbers) for number in range(len(by_number))]
         ops = [self._operator(op, numbers) for op in graph.ops]
         inputs, outputs = (out.ints(tuple([numbers[t] for t in side])) for side in (graph.inputs, graph.outputs))

@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 
 import pytest
@@ -10,6 +11,8 @@ from tests.oracle.models import INSTALLED_RUNTIMES
 # No fallback may hide a bug of ours, here or in a process that a test starts.
 bugs.strict = True
 os.environ["FLEXDELEGATE_STRICT"] = "1"
+# A shell starts background jobs deaf to Ctrl-C, and the tests of it would wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

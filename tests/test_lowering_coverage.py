@@ -72,9 +72,14 @@ def cases_for(op):
     return [one_step(op, *adapted(*inputs, **attrs), case.want, case.tolerance) for case, inputs, attrs in steps]
 
 
+# Their recorded cases are seeded, so test_lowering_random.py has them.
+UNSEEDED_OPS = "RandomUniform RandomStandardNormal TruncatedNormal RandomUniformInt Multinomial RandomShuffle".split()
+
+
 def test_every_rule_is_exercised():
     recorded = {name for line in rule_table.stored().values() for name in line.partition("rules:")[2].split()}
     here = rules_of(*TWINS, *BY_HAND, *DATASET_OPS) | {f"{op}:math.complex.each_part" for op in MOVING_OPS}
+    here |= rules_of(*UNSEEDED_OPS)
     missing = rules_of(*registry.names()) - recorded - here
     assert not missing, f"record a case that each of these lowers, and run `{rule_table.COMMAND}`"
 

@@ -63,6 +63,8 @@ def _render(found: Inspection) -> None:
         table([">", "subgraph", ">ops", ">Flex", "called by"], graphs)
         columns = ["Flex op", ">count", "in the Interpreter", "in a lowered file", *extra]
         table(columns, [_op_row(op, bool(extra)) for op in found.ops])
+    fates = [(x.target, "yes" if x.command else f"no: {x.obstacle}", x.command or "") for x in found.targets]
+    table(["target", "can it go there", "command"], fates)
     custom_op_table(found.custom_ops)
     for bug in found.bugs:
         line(f"{bug}; please report it", WARNING)

@@ -48,9 +48,9 @@ def _files(context: click.Context, parameter: click.Parameter, items: tuple[str,
     return {"files": _pairs([item for item in items if item not in feeds], "NAME=FILE"), "feeds": feeds}
 
 
-def _sizes(text: str) -> tuple[int, ...]:
+def _sizes(text: str, least: int = 0) -> tuple[int, ...]:
     sizes = tuple(int(size) for size in text.split(",")) if text else ()
-    if min(sizes, default=0) < 0:
+    if min(sizes, default=0) < least:
         raise ValueError
     return sizes
 
@@ -68,6 +68,13 @@ threshold = click.option(
     "--threshold", type=THRESHOLD, metavar="X", help="The absolute error to allow, in place of the default tolerance."
 )
 shapes = _named("--shape", "shapes", "NAME=1,100,8", "The shape of an input.", _sizes)
+fixed_shapes = _named(
+    "--shape",
+    "shapes",
+    "[SIGNATURE/]NAME=1,-1,8",
+    "Fix an input's shape; -1 stays dynamic.",
+    lambda text: _sizes(text, -1),
+)
 seed = click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seeds the generated inputs.")
 fetches = click.option("--fetch", "fetches", multiple=True, metavar="NODE", help="An output of a GraphDef.")
 tensorflow = click.option("--tensorflow", metavar="PYTHON", help="Also run TensorFlow, in this Python.")

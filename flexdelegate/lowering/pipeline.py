@@ -14,7 +14,7 @@ from flexdelegate import bugs
 from flexdelegate.errors import Error, ModelError
 from flexdelegate.lowering.job import InputShapes, Job
 from flexdelegate.lowering.peepholes import groups
-from flexdelegate.lowering.target import Declined, Target
+from flexdelegate.lowering.target import Declined, Fault, Target
 from subgraphs import Model, Operator, Subgraph
 
 Kept = dict[Operator, tuple[Subgraph, str]]
@@ -44,6 +44,10 @@ def _replays(job: Job) -> bool:
     return bool(job.shapes) or not names.isdisjoint(["WHILE", "IF", "GROW", "SET_ROW"])
 
 
+def _has_integers(job: Job) -> bool:
+    return bool(job.target.platform) and any(op.name == "DEQUANTIZE" for g in job.model.subgraphs for op in g.ops)
+
+
 PASSES = [
     Pass("passes.drafting", "draft"),
     Pass("passes.pruning", "prune", Scope.EACH_ROOT),
@@ -55,6 +59,9 @@ PASSES = [
     ),
     Pass("loops.optimizer", "optimize_loops", applies=_replays),
     Pass("passes.pruning", "prune", Scope.EACH_ROOT),
+    Pass("passes.integers", "keep_integer", applies=_has_integers),
+    Pass("platforms.porting", "port", applies=lambda job: job.target.platform),
+    Pass("passes.pruning", "prune", Scope.EACH_ROOT, lambda job: job.target.platform),
     Pass("passes.generating", "generate_code", applies=lambda job: job.target.generator),
     Pass("passes.closing", "close", Scope.EACH_ROOT),
     Pass("passes.interface", "restore_interfaces"),
@@ -64,9 +71,11 @@ PASSES = [
     Pass("workarounds.aliasing", "separate_overwritten_views", Scope.EACH_GRAPH),
 ]
 FILE_PASSES = [
-    Pass("passes.size_checks", "check_sizes"),
+    Pass("passes.size_checks", "check_sizes", applies=lambda job: job.shapes),
     Pass("workarounds.aliasing", "separate_overwritten_views", Scope.EACH_GRAPH),
+    Pass("workarounds.pinned_outputs", "pin_outputs", applies=lambda job: Fault.OUTPUTS_MOVE in job.target.faults),
     Pass("passes.naming", "name_tensors"),
+    Pass("platforms.versions", "mark_versions"),
 ]
 """For the one result that is written, of the several that are tried."""
 
@@ -83,7 +92,9 @@ def rewrite(
         run(PASSES, job)
     except (Declined, Error) as reason:
         if target.fixes_shapes:
-            raise ModelError(f"the model cannot be rewritten for these shapes: {reason}") from reason
+            raise ModelError(
+                f"the model cannot be rewritten for these shapes: {reason}; --shape gives others"
+            ) from reason
         return model, {op: (graph, str(reason)) for op, graph in places.items() if op.is_flex}
     left = dict(job.reasons[op] for graph in job.result.subgraphs for op in graph.ops if op in job.reasons)
     return job.result, {op: (graph, left[op]) for op, graph in places.items() if op in left}

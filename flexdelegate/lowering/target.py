@@ -25,6 +25,8 @@ class Fault(enum.Flag):
     """It often runs arithmetic without XNNPACK, and then gives the largest float."""
     FLOAT16_IS_WEIGHTS = enum.auto()
     """Its XNNPACK takes every float16 tensor for a constant."""
+    OUTPUTS_MOVE = enum.auto()
+    """After a variable is read, the first call's outputs are not where the caller looks."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,26 @@ class Costs:
     """Of those that are factorized."""
 
 
+Release = tuple[int, int]
+"""Of TensorFlow Lite."""
+
+
+@dataclass(frozen=True)
+class Platform:
+    """Where a file is to run. `platforms.gaps` tells from this what it lacks."""
+
+    name: str = "the runtime"
+    runtime: Release | None = None
+    """The newest release whose ops may be used."""
+    is_static: bool = False
+    """No tensor may change its shape, and no input is ever resized."""
+    is_micro: bool = False
+    passes_as: Mapping[str, str] = field(default_factory=dict)
+    """For each dtype that an input or an output cannot have, the one to use."""
+    has_scalar_outputs: bool = True
+    has_state_tensors: bool = True
+
+
 class Generator(Protocol):
     """Makes machine code of what it can."""
 
@@ -68,8 +90,8 @@ class Generator(Protocol):
 class Target:
     builtins: Mapping[str, Builtin] = field(default_factory=lambda: BUILTINS)
     """With the limits that each new op is held to."""
-    oldest_runtime: str = "2.14.0"
-    """The builtins are tested on it."""
+    platform: Platform | None = None
+    """None is this process."""
     avoids: tuple[str, ...] = ()
     """Builtins that are used only where there is no other way."""
     faults: Fault = Fault.NONE
@@ -97,7 +119,7 @@ class Target:
         return self.builtins[name].top_rank
 
 
-FILE = Target(faults=Fault.TANH_LOSES_NAN | Fault.PRODUCTS_LOSE_NAN)
+FILE = Target(platform=Platform(), faults=Fault.TANH_LOSES_NAN | Fault.PRODUCTS_LOSE_NAN)
 """A file to ship, for any runtime."""
 
 GPU = replace(
@@ -108,7 +130,25 @@ GPU = replace(
     unrolls=True,
     fixes_shapes=True,
 )
-"""A file with fixed shapes."""
+"""For GPU delegates, which leave to the CPU whatever they lack."""
+
+_STATIC = replace(FILE, costs=Costs(folds_freely=True), fixes_shapes=True)
+_IN_BROWSERS = dict.fromkeys(["bool", "int8", "int16", "uint16", "uint32", "int64"], "int32") | {"float16": "float32"}
+# tfjs-tflite is the older of the two browser runtimes.
+WEB = replace(
+    _STATIC,
+    faults=FILE.faults | Fault.OUTPUTS_MOVE,
+    platform=Platform(
+        "the web", (2, 9), True, passes_as=_IN_BROWSERS, has_scalar_outputs=False, has_state_tensors=False
+    ),
+)
+MICRO = replace(
+    _STATIC,
+    platform=Platform("TFLite Micro", is_static=True, is_micro=True, passes_as={"int64": "int32"}),
+    avoids=("SELECT",),
+    extra_peepholes=("rules.signal.fourier",),
+)
+FILES = {"mobile": FILE, "web": WEB, "micro": MICRO, "gpu": GPU}
 
 _HERE = Costs(
     prefers_kernels=True,

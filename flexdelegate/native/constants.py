@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from flexdelegate.models.variables import Name, name_of
+from flexdelegate.models.weights import has_plain_scales, real_values
 from flexdelegate.native.numbers import TYPES
 from subgraphs import Tensor
 
@@ -19,10 +20,6 @@ def stored_constant(tensor: Tensor) -> Tensor | None:
     if tensor.data is None or tensor.sparsity or tensor.is_variable:
         return None
     return tensor if is_plain or has_plain_scales(tensor) else None
-
-
-def has_plain_scales(tensor: Tensor) -> bool:
-    return tensor.dtype in ("int8", "uint8") and tensor.is_quantized and tensor.quantization.details is None
 
 
 def variable_name(handle: Tensor) -> Name | None:
@@ -42,16 +39,5 @@ class Constants:
         """Narrow weights come as float32."""
         stored = stored_constant(tensor)
         if stored is not None and stored not in self._decoded:
-            self._decoded[stored] = _decoded(stored)
+            self._decoded[stored] = real_values(stored)
         return None if stored is None else self._decoded[stored]
-
-
-def _decoded(tensor: Tensor) -> np.ndarray:
-    values = tensor.array()
-    if not tensor.is_quantized:
-        return values.astype(np.float32) if tensor.dtype == "float16" else values
-    found = tensor.quantization
-    shape = [-1 if axis == found.quantizedDimension else 1 for axis in range(values.ndim)]
-    scales = np.float32(found.scale).reshape(shape)
-    zeros = 0 if found.zeroPoint is None else np.float32(found.zeroPoint).reshape(shape)
-    return np.asarray((values.astype(np.float32) - zeros) * scales)

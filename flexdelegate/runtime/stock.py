@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import weakref
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -101,6 +102,8 @@ class Stock(Wrapper):
 
     def require_no_views(self) -> None:
         """Allocating and running move and overwrite the memory that a view shows."""
+        if self.views:
+            gc.collect()  # A frame that has returned can still hold a view, if an exception's traceback leads to it.
         if self.views:
             raise StateError(
                 "There is at least 1 reference to internal data in the interpreter in the form of a numpy array or "

@@ -5,12 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from flexdelegate.errors import UsageError
-from flexdelegate.lowering.files.lower import Remaining, lower
+from flexdelegate.lowering.files.lower import Lowered, Remaining, lower
+from flexdelegate.lowering.files.options import STORED_SHAPE
+from flexdelegate.lowering.files.split import NewInput
 from flexdelegate.models.atomic import atomic_write, require_separate
 from flexdelegate.models.sources import Source
-from flexdelegate.tools import Progress, no_progress
+from flexdelegate.tools import Progress, advice, no_progress
 from flexdelegate.tools.equivalence import CRASHED, DIFFERS, NOT_CHECKED, SignatureCheck, compare_signatures
 from flexdelegate.tools.hosts import Worker
 from flexdelegate.tools.inputs import InputOptions
@@ -32,15 +35,22 @@ class LoweringReport:
     refusal: str | None
     """Why the file was not written."""
     ok: bool
+    target: str
+    min_runtime: str
+    is_all_integer: bool | None
+    notes: list[str]
+    new_inputs: list[NewInput]
+    """With `split`, what the app must make."""
+    files: list[str]
+    """The vocabularies and tokenizer models that were written beside the output."""
+    advice: str | None
+    """For a model that does not lower, a command with which it does."""
 
 
 def lower_to_file(
     source: Source,
     output: str | os.PathLike[str],
     *,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    signatures: Sequence[str] | None = None,
-    float32: bool = False,
     partial: bool = False,
     check: bool = True,
     files: Mapping[str, str] | None = None,
@@ -48,29 +58,44 @@ def lower_to_file(
     threshold: float | None = None,
     seed: int = 0,
     progress: Progress = no_progress,
+    **asked: Any,
 ) -> LoweringReport:
-    """`files` and `feeds` are inputs for the check, and `threshold` an absolute error in place of its tolerance."""
-    options = InputOptions(files=files or {}, feeds=feeds, shapes=shapes or {}, seed=seed)
+    """`files` and `feeds` are inputs for the check, and `threshold` an absolute error in place of its tolerance.
+
+    The other keywords are those of `flexdelegate.lower`.
+    """
+    options, target = InputOptions(files=files or {}, feeds=feeds, seed=seed), asked.get("target", "mobile")
     require_separate([output], [source, *options.paths()])
     original = load(source)
     if not isinstance(original, TfliteFile):
         raise UsageError(f"{original.name} is a GraphDef; only a TFLite model can be lowered")
     progress("lowering")
-    lowered = lower(original.content, shapes=shapes, signatures=signatures, float32=float32)
+    lowered = lower(original.content, **asked)
+    cut, stem = lowered.split, os.path.splitext(output)[0]
+    extras = {f"{stem}.{suffix}": content for suffix, content in cut.files.items()} if cut else {}
+    require_separate(list(extras), [source, *options.paths()])
     result = TfliteFile(lowered.content, "the lowered model")
     checks: list[SignatureCheck] = []
     with Worker() as host:
         customs = custom_ops(result.model, host)
-        refusal = _obstacle(lowered.remaining, customs, partial)
+        refusal = _obstacle(lowered, customs, partial)
         if not refusal and check:
             progress("comparing the result with the original")
-            checks = compare_signatures(original, result, options, threshold, host)
-            refusal = _failure(checks)
+            front = TfliteFile(cut.front.to_bytes(), "the front end") if cut else None
+            checks = compare_signatures(
+                original, result, options, threshold, host, front, can_resize=target in ("mobile", "gpu")
+            )
+            refusal = _failure(checks) or _unfit(checks, lowered)
         elif not refusal:
             checks = [SignatureCheck(key, NOT_CHECKED, reason="--no-check was given") for key in result.signatures]
-    if not refusal:
-        with atomic_write(output) as file:
-            file.write(lowered.content)
+    for path, content in {**extras, os.fspath(output): lowered.content}.items() if not refusal else ():
+        with atomic_write(path) as file:
+            file.write(content)
+    command = None
+    if refusal and (lowered.remaining or _unfit(checks, lowered)):
+        progress("looking for options that work")
+        if found := advice.way_out(original, asked):
+            command = advice.command(original.name, os.fspath(output), found)
     return LoweringReport(
         original.name,
         os.fspath(output),
@@ -83,16 +108,26 @@ def lower_to_file(
         checks,
         refusal,
         not refusal,
+        target,
+        lowered.min_runtime,
+        lowered.is_all_integer,
+        lowered.notes,
+        cut.inputs if cut else [],
+        [] if refusal else list(extras),
+        command,
     )
 
 
-def _obstacle(remaining: Sequence[Remaining], customs: Sequence[CustomOp], partial: bool) -> str | None:
+def _obstacle(lowered: Lowered, customs: Sequence[CustomOp], partial: bool) -> str | None:
     """Another runtime may have an op that this one lacks, so `partial` allows those. None can feed a Placeholder."""
+    remaining = lowered.remaining
     if unfed := [left for left in remaining if left.op in PLACEHOLDERS]:
         return f"subgraph {unfed[0].subgraph!r} has a {unfed[0].op}: {UNFED}"
     reasons = []
-    if remaining:
+    if remaining and f"Flex{remaining[0].op}" in lowered.after:
         reasons.append(f"{len(remaining)} Flex ops remain")
+    elif remaining:
+        reasons.append(f"the target cannot run {', '.join(dict.fromkeys(left.op for left in remaining))}")
     if missing := [custom.op for custom in customs if not custom.is_provided]:
         reasons.append(f"nothing provides the custom op {', '.join(missing)}")
     return f"{', and '.join(reasons)}; --partial writes the file anyway" if reasons and not partial else None
@@ -104,4 +139,12 @@ def _failure(checks: Sequence[SignatureCheck]) -> str | None:
             return check.reason
         if check.status == DIFFERS:
             return "the result differs from the original"
+    return None
+
+
+def _unfit(checks: Sequence[SignatureCheck], lowered: Lowered) -> str | None:
+    """A file stores 1 for a dynamic size, which may be too small for the model."""
+    failed = [check for check in checks if check.status == NOT_CHECKED and not check.calls]
+    if failed and not lowered.split and any(STORED_SHAPE in note for note in lowered.notes):
+        return f"it does not run at its stored shapes ({failed[0].reason}); give others with --shape"
     return None

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from flexdelegate.errors import UsageError
-from flexdelegate.tools import one_line
+from flexdelegate.lowering.files.weights_io import GET, SET, UNUSED
+from flexdelegate.tools import bridge, one_line
 from flexdelegate.tools.comparison import Difference, worst_of
-from flexdelegate.tools.given_values import conformed
 from flexdelegate.tools.hosts import RUN_ERRORS, CrashError, Host, Outcome, succeeded
-from flexdelegate.tools.inputs import InputOptions, Inputs, with_feeds_read
+from flexdelegate.tools.inputs import InputOptions, Inputs, require_fit, with_feeds_read
 from flexdelegate.tools.models import Arrays, ModelFile, Recorded, Runtime, Spec, TfliteFile, described
 from flexdelegate.tools.tolerance import Judge, precision_of
 
@@ -46,32 +46,60 @@ class SignatureCheck:
 
 
 def compare_signatures(
-    original: TfliteFile, result: TfliteFile, options: InputOptions, threshold: float | None, host: Host
+    original: TfliteFile,
+    result: TfliteFile,
+    options: InputOptions,
+    threshold: float | None,
+    host: Host,
+    front: TfliteFile | None = None,
+    can_resize: bool = True,
 ) -> list[SignatureCheck]:
-    """Call all signatures in turn, several times, on one interpreter for each model, so that state counts too."""
-    specs = {spec.name: spec for interface in original.signatures.values() for spec in interface.inputs}
-    names = {spec.name for interface in result.signatures.values() for spec in interface.inputs}
-    options = with_feeds_read(options, [spec for spec in specs.values() if spec.name in names], original.name)
-    given = {*options.files, *options.values}
+    """Call all signatures in turn, several times, on one interpreter for each model, so that state counts too.
+
+    front: makes the result's inputs from the original's.
+    """
+    original = bridge.at_the_sizes_of(original, result)
+    shared = {key: original.signatures[key] for key in result.signatures if key in original.signatures}
+    specs = {spec.name: spec for interface in shared.values() for spec in interface.inputs}
+    options = with_feeds_read(options, list(specs.values()), original.name)
+    names, given = specs.keys(), {*options.files, *options.values}
     if unknown := given - names:
         raise UsageError(f"{original.name} has no input {min(unknown)!r}; it has {', '.join(sorted(names)) or 'none'}")
     rounds: dict[str, list[Recorded]] = {}
     checks = {}
-    for key, interface in result.signatures.items():
+    pair = _Pair(original, result, threshold, host, front)
+    for key, interface in shared.items():
         try:
-            rounds[key] = _rounds(original, key, options, host)
+            rounds[key] = pair.fitting(_rounds(original, key, options, host))
         except CrashError as error:
             checks[key] = SignatureCheck(key, CRASHED, reason=str(error))
         except RUN_ERRORS as error:
             if given & {spec.name for spec in interface.inputs}:
                 raise  # The user asked for this check, with a file that does not serve.
             checks[key] = SignatureCheck(key, NOT_CHECKED, reason=one_line(error))
-    pair = _Pair(original, result, threshold, host)
     checks |= pair.checks([made[number] for number in range(_ROUNDS) for made in rounds.values()])
     for key in rounds:
-        if checks[key].status == SAME:
+        if checks[key].status == SAME and can_resize and not front:
             checks[key] = _with_other_sizes(checks[key], pair, rounds)
+    if len(shared) < len(result.signatures):
+        checks |= _weight_checks(result, host)
     return [checks[key] for key in result.signatures]
+
+
+def _weight_checks(result: TfliteFile, host: Host) -> dict[str, SignatureCheck]:
+    """What is set must come back, from a model that starts with other values."""
+    reason: str | None
+    get = Recorded(GET, {UNUSED: np.zeros(1, np.float32)}, {})
+    try:
+        [first] = host.results(result, _AS_IT_IS, [get])
+        new = {name: np.asarray(x + np.ones_like(x)) if x.dtype.kind in "iuf" else x for name, x in first.items()}
+        _, last = host.results(result, _AS_IT_IS, [Recorded(SET, new, {}), get])
+    except RUN_ERRORS as error:
+        status, reason = CRASHED if isinstance(error, CrashError) else DIFFERS, one_line(error)
+    else:
+        lost = [name for name, x in new.items() if x.tobytes() != last[name].tobytes() and x.dtype.kind != "O"]
+        status, reason = (DIFFERS, f"{lost[0]} does not come back as it was set") if lost else (SAME, None)
+    return {key: SignatureCheck(key, status, 1, reason=reason) for key in (GET, SET)}
 
 
 def _rounds(model: TfliteFile, key: str, options: InputOptions, host: Host) -> list[Recorded]:
@@ -95,7 +123,7 @@ def _with_other_sizes(check: SignatureCheck, pair: _Pair, rounds: dict[str, list
     first, _, last = rounds[check.signature]
     afterwards = [made[-1] for made in rounds.values()]
     found = []
-    for names, axis in list(_fixed_axes(pair.result.signatures[check.signature].inputs))[:_MOST_OTHER_SIZES]:
+    for names, axis in list(_fixed_axes(pair.original.signatures[check.signature].inputs))[:_MOST_OTHER_SIZES]:
         resized = [_doubled(first, last, names, axis), _doubled(last, first, names, axis)]
         if other := pair.other_size([first, *resized, *afterwards]):
             found.append(other)
@@ -122,9 +150,34 @@ def _doubled(call: Recorded, other: Recorded, names: list[str], axis: int) -> Re
 class _Pair:
     """The two models, each run afresh on the same calls."""
 
-    def __init__(self, original: TfliteFile, result: TfliteFile, threshold: float | None, host: Host) -> None:
-        self.original, self.result, self._host = original, result, host
+    def __init__(
+        self, original: TfliteFile, result: TfliteFile, threshold: float | None, host: Host, front: TfliteFile | None
+    ) -> None:
+        self.original, self.result, self._host, self._front = original, result, host, front
         self._judge = Judge(original, original, precision_of(original), threshold, self._rerun)
+
+    def fitting(self, calls: list[Recorded]) -> list[Recorded]:
+        """The calls whose text, or whose front end's results, the result has room for. One must."""
+        found, reason = [], ""
+        for call in calls:
+            try:
+                [(key, inputs, _)] = self._translated([call])
+                for spec in self.result.signatures[key].inputs:
+                    require_fit(spec, inputs[spec.name].shape)
+            except UsageError as error:
+                reason = str(error)
+            else:
+                found.append(call)
+        if not found:
+            raise UsageError(reason)
+        return (found * _ROUNDS)[:_ROUNDS]
+
+    def _translated(self, calls: Sequence[Recorded]) -> list[Recorded]:
+        given = self._host.results(self._front, _AS_IT_IS, calls) if self._front else [call.inputs for call in calls]
+        return [
+            Recorded(key, {x.name: bridge.as_input(x, inputs[x.name]) for x in self.result.signatures[key].inputs}, {})
+            for (key, _, _), inputs in zip(calls, given)
+        ]
 
     def checks(self, calls: Sequence[Recorded]) -> dict[str, SignatureCheck]:
         keys = list(dict.fromkeys(call.signature for call in calls))
@@ -183,17 +236,13 @@ class _Pair:
         """The original's outputs, in the dtypes that the result narrows them to."""
         outcomes = self._host.outcomes(model, _AS_IT_IS, calls, keeps_going)
         return [
-            x if isinstance(x, Exception) else _narrowed(x, self.result.signatures[call.signature].outputs)
+            x if isinstance(x, Exception) else bridge.as_outputs(x, self.result.signatures[call.signature].outputs)
             for call, x in zip(calls, outcomes)
         ]
 
     def _got(self, calls: Sequence[Recorded], keeps_going: bool = False) -> list[Outcome]:
         try:
-            narrowed = [
-                Recorded(key, {x.name: conformed(x, inputs[x.name]) for x in self.result.signatures[key].inputs}, {})
-                for key, inputs, _ in calls
-            ]
-            return self._host.outcomes(self.result, _AS_IT_IS, narrowed, keeps_going)
+            return self._host.outcomes(self.result, _AS_IT_IS, self._translated(calls), keeps_going)
         except CrashError:
             raise
         except RUN_ERRORS as error:
@@ -202,12 +251,6 @@ class _Pair:
 
 def _has_failure(outcomes: Sequence[Outcome]) -> bool:
     return any(isinstance(outcome, Exception) for outcome in outcomes)
-
-
-def _narrowed(outputs: Arrays, specs: Sequence[Spec]) -> Arrays:
-    wide = [spec for spec in specs if spec.name in outputs and outputs[spec.name].dtype.char in "dD"]
-    with np.errstate(over="ignore"):
-        return outputs | {spec.name: outputs[spec.name].astype(spec.dtype) for spec in wide}
 
 
 def _verdict(outputs: Sequence[Difference]) -> tuple[str, str | None]:

@@ -27,7 +27,8 @@ class GpuModel:
             named = Model.read(content)
             named.signatures[_SIGNATURE] = positional_signature(named.subgraphs[0])
             content = named.to_bytes()
-        lowered = lower(content, shapes={name: x.shape for name, x in inputs.items()}, signatures=[self._signature])
+        shapes = {name: x.shape for name, x in inputs.items()}
+        lowered = lower(content, target="gpu", shapes=shapes, signatures=[self._signature])
         if reasons := {left.op: left.reason for left in lowered.remaining}:
             raise GpuError(f"Flex ops remain: {'; '.join(f'{op} ({reason})' for op, reason in reasons.items())}")
         self._loops = [op for op in ("WHILE", "IF") if op in lowered.after]

@@ -112,7 +112,7 @@ class Inputs:
             if self.shapes.setdefault(name, value.shape) != value.shape:
                 raise UsageError(f"the value of {name!r} has shape {list(value.shape)}, not that of its --shape")
         for name, shape in self.shapes.items():
-            _require_fit(specs[name], shape)
+            require_fit(specs[name], shape)
         self.specs = [spec for spec in interface.inputs if not spec.is_optional or spec.name in self.shapes]
         self.generated = [spec for spec in self.specs if spec.name not in self.given]
         self._texts = [spec.name for spec in self.generated if spec.dtype == "string"]
@@ -248,7 +248,7 @@ def _generate(spec: Spec, shape: tuple[int, ...], random: np.random.Generator, g
     return (values.view(np.complex128) if dtype.kind == "c" else values).astype(dtype).reshape(shape)
 
 
-def _require_fit(spec: Spec, shape: tuple[int, ...]) -> None:
+def require_fit(spec: Spec, shape: tuple[int, ...]) -> None:
     """A stored 1 fits any size, since older files mark no dimension as dynamic."""
     declared = shape if spec.shape is None else spec.shape
     if len(declared) != len(shape) or any(want not in (None, 1, size) for want, size in zip(declared, shape)):

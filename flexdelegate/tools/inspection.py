@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -12,15 +12,16 @@ import numpy as np
 
 from flexdelegate import bugs
 from flexdelegate.engine.state import changing_entries
+from flexdelegate.errors import Error
 from flexdelegate.kernels import registry
-from flexdelegate.lowering.files.lower import rewrite_for_file
+from flexdelegate.lowering.files.lower import lower, rewrite_for_file
 from flexdelegate.lowering.pipeline import rewrite
-from flexdelegate.lowering.target import in_process
+from flexdelegate.lowering.target import FILES, in_process
 from flexdelegate.models import flex_ops
 from flexdelegate.native import machine
 from flexdelegate.protos.convert import Function
 from flexdelegate.runtime.stock import RUNTIMES
-from flexdelegate.tools import Progress, no_progress, one_line
+from flexdelegate.tools import Progress, advice, no_progress, one_line
 from flexdelegate.tools.hosts import RUN_ERRORS, Host, Worker
 from flexdelegate.tools.models import GraphFile, Interface, Runtime, TfliteFile, dtype_name, type_text
 from flexdelegate.tools.obstacles import PLACEHOLDERS, UNFED, CustomOp, custom_ops
@@ -67,6 +68,15 @@ class SubgraphInfo:
 
 
 @dataclass(frozen=True)
+class TargetFate:
+    target: str
+    obstacle: str | None
+    """The first, with no other option given."""
+    command: str | None
+    """One that writes a file for this target; None if we know of none."""
+
+
+@dataclass(frozen=True)
 class Inspection:
     model: str
     is_graph: bool
@@ -83,6 +93,7 @@ class Inspection:
     """Whether it can run."""
     no_generated_code: str | None = None
     """Why the Interpreter cannot compile a model with Flex ops here, if that is so."""
+    targets: list[TargetFate] = field(default_factory=list)
 
 
 def inspect(model: TfliteFile | GraphFile, *, attributes: bool = False, progress: Progress = no_progress) -> Inspection:
@@ -100,10 +111,23 @@ def inspect(model: TfliteFile | GraphFile, *, attributes: bool = False, progress
         failure = _obstacles(ops, customs) or _load_failure(model)
     verdict = f"cannot run: {failure}" if failure else _verdict(ops)
     graphs = _subgraphs(model.model, fates)
+    progress("lowering for each target")
+    targets = [] if failure else [_target_fate(model, target) for target in FILES]
     size, no_code = len(model.content), machine.obstacle() if ops else None
     return Inspection(
-        model.name, False, size, model.signatures, graphs, ops, customs, found, verdict, not failure, no_code
+        model.name, False, size, model.signatures, graphs, ops, customs, found, verdict, not failure, no_code, targets
     )
+
+
+def _target_fate(model: TfliteFile, target: str) -> TargetFate:
+    asked: dict[str, Any] | None = {"target": target}
+    try:
+        obstacle = next((f"{x.op}: {x.reason}" for x in lower(model.content, target=target).remaining), None)
+    except Error as error:
+        obstacle = one_line(error)
+    if obstacle:
+        asked = advice.way_out(model, {"target": target}, may_retarget=False)
+    return TargetFate(target, obstacle, advice.command(model.name, "out.tflite", asked) if asked else None)
 
 
 def flex_fates(model: Model, runtime: Runtime) -> list[OpFate]:

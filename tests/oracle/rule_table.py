@@ -79,7 +79,9 @@ def line(name, check=lambda case, style, lowered: None):
                     result, kept = rewrite(model, replace(FILE, variables=True))
                     if not (kept or excuse(case)):
                         rules |= {rule for rule in used if rule.startswith(f"{case.op}:")}
-                        check(case, style, Lowered(result.to_bytes(), [], op_counts(model), op_counts(result)))
+                        check(
+                            case, style, Lowered(result.to_bytes(), [], op_counts(model), op_counts(result), "", None)
+                        )
                     marks[content] = "-" if kept else "x", _in_process(model)
                 files[style] += marks[content][0]
                 forms[style] += marks[content][1]

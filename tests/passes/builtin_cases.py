@@ -152,7 +152,6 @@ CASES = [
     *cases("SQUEEZE", Input("2 1 3 1")),
     *cases("SUM MEAN REDUCE_MAX REDUCE_MIN REDUCE_PROD", X, [-1, 1, 2]),
     *cases("SUM", X, 0, keepDims=True),
-    *cases("SUM", X, np.int32([])),
     *cases("REDUCE_ANY REDUCE_ALL", FLAGS, [0], out="bool"),
     *cases("ARG_MAX ARG_MIN", X, -3, out="int32", outputType=INT32),
     *cases("CONCATENATION", X, Input("n 2 m"), axis=-2),

@@ -44,6 +44,8 @@ class Emitter(Values):
         for i, (dtype, shape) in enumerate(zip(dtypes, found)):
             op.outputs.append(self.tensor(dtype, shape) if like is None else copied_result(self, like[i], shape, op))
         results = self._replacement(op) if key else None
+        if results is None and facts.substitute:
+            results = facts.substitute(self, op)
         if results is None:
             if like is None and op.custom_options is None and name not in _DRAFT_OPS:
                 limits.check(self.target, name, inputs, op.outputs)

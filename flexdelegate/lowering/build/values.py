@@ -28,8 +28,10 @@ class Facts:
 
     def __init__(self, target: Target, budget: int, peepholes: Mapping[str, list[Peephole]] | None = None) -> None:
         self.target = target
-        self.peepholes = peepholes or {}
+        self.peepholes: Any = peepholes or {}
         """By builtin, in the order in which they are tried."""
+        self.substitute: Callable[[Any, Operator], list[Tensor] | None] | None = None
+        """What takes the place of an op that the platform lacks."""
         self.budget = budget
         self.is_draft = True
         """A draft has plain loops, and ops of our own for lists. A second pass optimizes and expands them."""

@@ -22,10 +22,10 @@ TRAITS = {
     "sets_up_state": "it makes one ready, once",
 }
 
-_DTYPES = {"bool": "bool", "str": "string", "c64": "complex64", "c128": "complex128"}
-_DTYPES |= {f"f{bits}": f"float{bits}" for bits in (16, 32, 64)}
-_DTYPES |= {f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
-NUMPY_DTYPES = frozenset(_DTYPES.values())
+DTYPES = {"bool": "bool", "str": "string", "c64": "complex64", "c128": "complex128"}
+DTYPES |= {f"f{bits}": f"float{bits}" for bits in (16, 32, 64)}
+DTYPES |= {f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
+NUMPY_DTYPES = frozenset(DTYPES.values())
 _GROUPS = {"-": frozenset[str](), "any": NUMPY_DTYPES, "numbers": NUMPY_DTYPES - {"string"}}
 
 
@@ -49,10 +49,10 @@ def _parsed(operand: str, ranks: str, results: str, twin: str, traits: str, dtyp
         0 if operand == "-" else int(operand),
         int(low),
         int(top),
-        tuple(int(word) if word.isdigit() else _DTYPES[word] for word in results.split(",")),
+        tuple(int(word) if word.isdigit() else DTYPES[word] for word in results.split(",")),
         None if twin == "-" else twin,
         frozenset(traits.split(",")) - {"-"},
-        _GROUPS[dtypes] if dtypes in _GROUPS else frozenset(_DTYPES[word] for word in dtypes.split(",")),
+        _GROUPS[dtypes] if dtypes in _GROUPS else frozenset(DTYPES[word] for word in dtypes.split(",")),
     )
 
 

@@ -28,7 +28,9 @@ def optimize_loops(job: Job) -> None:
     job.roots = {old: optimizer.root(draft) for old, draft in job.roots.items()}
 
 
-class LoopOptimizer(Tracer):
+class Replayer(Tracer):
+    """Of a draft. The Flex ops that stay keep their reasons."""
+
     def __init__(self, facts: Facts, reasons: dict[Operator, Any]) -> None:
         super().__init__(facts)
         self.reasons = reasons
@@ -39,6 +41,8 @@ class LoopOptimizer(Tracer):
             self.reasons.setdefault((results and results[0].producer) or b.graph.ops[-1], self.reasons[op])
         return results
 
+
+class LoopOptimizer(Replayer):
     def loop(self, b: Builder, op: Operator, inputs: list[Any], scope: Scope) -> list[Any]:
         if b.target.generator and (results := b.target.generator.rebuild_loop(self, b, op, inputs, scope)) is not None:
             return results

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from flexdelegate.models.weights import has_plain_scales, real_values
 from subgraphs import Subgraph, Tensor
 
 _READ_IN_PLACE = ("ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE", "CONCATENATION")
@@ -28,10 +29,4 @@ def _dequantized(tensor: Tensor | None) -> np.ndarray | None:
     op = tensor and tensor.producer
     if not op or op.name != "DEQUANTIZE" or (constant := op.inputs[0]).data is None or constant.sparsity:
         return None
-    value, quantization = constant.array().astype(np.float32), constant.quantization
-    if constant.dtype == "float16":
-        return value
-    if quantization is None or quantization.scale is None or len(quantization.scale) != 1:
-        return None
-    zero = 0 if quantization.zeroPoint is None else int(quantization.zeroPoint[0])
-    return np.asarray((value - zero) * quantization.scale[0], np.float32)
+    return real_values(constant) if constant.dtype == "float16" or has_plain_scales(constant) else None
