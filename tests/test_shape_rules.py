@@ -10,8 +10,10 @@ from flexdelegate import Error, bugs
 from flexdelegate.flex_model import add_flex_op
 from flexdelegate.kernels import registry
 from flexdelegate.kernels.shape_rules import Trial
-from flexdelegate.kernels.values import dtype_of, from_user
+from flexdelegate.kernels.text.tokens import VECTORS
+from flexdelegate.kernels.values import dtype_of
 from flexdelegate.ops.operands import Operand
+from flexdelegate.ops.text import TEXT_OPS
 from flexdelegate.protos.convert import Function
 from flexdelegate.protos.dtypes import DType
 from subgraphs import Model, Signature, Subgraph, Tensor
@@ -28,6 +30,8 @@ FROM_DATA = {
         UnicodeDecodeWithOffsets Where WhitespaceTokenizeWithOffsets WordpieceTokenizeWithOffsets""".split(),
         1,
     ),
+    **dict.fromkeys([op for op in TEXT_OPS if registry.find(op).shape is VECTORS], 1),
+    **dict.fromkeys(["FastBertNormalize", "UnicodeScriptTokenizeWithOffsets"], 1),
     **dict.fromkeys([f"NonMaxSuppression{end}" for end in ("", "V2", "V3", "V4", "V5", "WithOverlaps")], 1),
     **dict.fromkeys(["DecodeWav", "TensorListPopBack"], 2),
     **dict.fromkeys(["DecodeAndCropJpeg", "DecodeBmp", "DecodeGif", "DecodeJpeg", "DecodePng"], 3),
@@ -44,8 +48,7 @@ RULED = [op for op in registry.names() if registry.find(op).shape]
 
 def unrecorded_cases():
     """For the ops that eager TensorFlow cannot run alone, or no longer runs."""
-    ones, ints = (lambda *shape: np.ones(shape, np.float32)), (lambda *values: np.array(values, np.int64))
-    case, words = Case(""), from_user(["a b", "c"])
+    case, ones = Case(""), lambda *shape: np.ones(shape, np.float32)
     run, image, channel = case.run, ones(2, 4, 4, 3), ones(3)
     run("Const", value=image, dtype="float32")
     run("AccumulateNV2", [image] * 2, shape=None)
@@ -63,15 +66,6 @@ def unrecorded_cases():
     run("QuantizeAndDequantize", image)
     run("TileGrad", ones(4, 3), np.int32([2, 1]))
     run("TopK", image, k=2)
-    run("CaseFoldUTF8", words)
-    run("NormalizeUTF8", words, normalization_form="NFC")
-    run("RegexSplitWithOffsets", words, b"( )", b"")
-    run("WhitespaceTokenizeWithOffsets", np.int32([97, 32, 98]), ints(0, 1, 3))
-    table = run("HashTableV2", key_dtype="string", value_dtype="int64")
-    run("InitializeTableV2", table, words, ints(0, 1))
-    pieces = {"suffix_indicator": "##", "max_bytes_per_word": 9, "use_unknown_token": True, "unknown_token": "?"}
-    for kind in "row_lengths", "row_splits":
-        run("WordpieceTokenizeWithOffsets", words, table, output_row_partition_type=kind, **pieces)
     run("ReadFile", __file__.encode())
     spec, f = {"output_types": ["float32"], "output_shapes": [[3]]}, Function("f")
     nothing = run("TensorSliceDataset", [ones(0, 3)], output_shapes=[[3]])

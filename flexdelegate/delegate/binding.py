@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from flexdelegate.delegate import callbacks
+from flexdelegate.delegate import callbacks, custom_ops
 from flexdelegate.delegate.data import DelegateData
 from flexdelegate.delegate.handles import HandleTable
 from flexdelegate.delegate.partition import BoundNode, Partition
@@ -99,6 +99,8 @@ class Binding:
 
     def _stand_by(self, context: Context, node: NativeNode) -> None:
         """When XNNPACK fails on a graph, the runtime drops every delegate and goes back to the file's own nodes."""
+        if node.registration.init or node.registration.free:  # The runtime has a kernel for it, which owns `user_data`.
+            return
         key = id(self._bound(context, node))
         callbacks.lone_nodes[key] = self, node.number
         node.node.user_data = key
@@ -141,7 +143,10 @@ class Binding:
             label = f"{_flex_op(node)} (node {node.number} of subgraph {self.contexts.index(context)})"
             inputs, outputs = read_ints(node.node.inputs), read_ints(node.node.outputs)
             try:
-                stored = flex_ops.decode(node.options())
+                if _flex_op(node) == node.name:
+                    stored = custom_ops.decode(node.name, node.options())
+                else:
+                    stored = flex_ops.decode(node.options())
                 kernel = BoundKernel(stored.op, stored.attrs, self.data.eager_context)
                 kernel.check_counts(len(inputs), len(outputs))
                 if -1 in inputs + outputs:
@@ -160,5 +165,9 @@ class Binding:
 
 
 def _flex_op(node: NativeNode) -> str | None:
-    name = node.name.removeprefix(HIDDEN_PREFIX)
-    return name[4:] if node.code == abi.BUILTIN_CUSTOM and name.startswith("Flex") else None
+    """The op of a node that is ours to run: a Flex op, or a custom op that has a kernel."""
+    if node.code != abi.BUILTIN_CUSTOM:
+        return None
+    if (name := node.name.removeprefix(HIDDEN_PREFIX)).startswith("Flex"):
+        return name[4:]
+    return node.name if custom_ops.is_served(node.name) else None

@@ -20,6 +20,10 @@ _MOST_WATCHED_SINGLY = 4
 class Instance:
     def __init__(self, source: OpenModel, settings: Settings) -> None:
         self.source, self.settings = source, settings
+        if any(op.custom_options is not None and not op.is_flex for g in source.model.subgraphs for op in g.ops):
+            from flexdelegate.delegate.custom_ops import adopt
+
+            adopt(source)
         try:
             self.engine = Engine(source, settings)
         except Error:

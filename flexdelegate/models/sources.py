@@ -65,19 +65,28 @@ def _cause(data: bytes, wanted: str) -> str | None:
 
 
 def parse_model(data: Content, name: str) -> subgraphs.Model:
-    """A model that is safe to hand to a runtime. One with Flex ops can also be written back whole."""
-    from flexdelegate.models.flex_ops import has_flex
-    from flexdelegate.models.validation import check_model
     from subgraphs import FormatError, reader
 
     try:
         model = reader.read_model(data)
+    except FormatError as error:
+        refuse(data[:], name, "a TFLite model", str(error))
+    check_parsed(model, data, name)
+    return model
+
+
+def check_parsed(model: subgraphs.Model, data: Content, name: str) -> None:
+    """It must be safe to hand to a runtime. With Flex ops, it must also be one that can be written back whole."""
+    from flexdelegate.models.flex_ops import has_flex
+    from flexdelegate.models.validation import check_model
+    from subgraphs import FormatError
+
+    try:
         if has_flex(model):
             model.require_whole()
         check_model(model)
     except FormatError as error:
         refuse(data[:], name, "a TFLite model", str(error))
-    return model
 
 
 def read_model(source: Source) -> tuple[subgraphs.Model, bytes]:

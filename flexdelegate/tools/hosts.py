@@ -12,11 +12,14 @@ from contextlib import suppress
 from typing import IO, Any
 
 from flexdelegate import bugs, limits
+from flexdelegate.delegate.custom_ops import served_ops
 from flexdelegate.errors import Error, ModelError, UsageError
+from flexdelegate.kernels import registry
 from flexdelegate.kernels.values import from_user
 from flexdelegate.models.sources import source_name
+from flexdelegate.ops.text import TEXT_CUSTOM_OPS, TEXT_OPS
 from flexdelegate.tools import one_line, worker
-from flexdelegate.tools.models import Arrays, ModelFile, Recorded, Runtime
+from flexdelegate.tools.models import Arrays, GraphFile, ModelFile, Recorded, Runtime, TfliteFile
 from flexdelegate.tools.worker import Job
 
 RUN_ERRORS = (Error, RuntimeError, ValueError)
@@ -94,7 +97,7 @@ class Worker(Host):
         self, model: ModelFile, runtime: Runtime, calls: Sequence[Recorded], keeps_going: bool = False
     ) -> list[Outcome]:
         """A kernel or rule that this program registered exists only here, so a model that needs one runs here."""
-        if model.needs_this_process(runtime):
+        if model.needs_this_process(runtime) or _has_users_custom_op(model):
             return Host().outcomes(model, runtime, calls, keeps_going)
         return super().outcomes(model, runtime, calls, keeps_going)
 
@@ -161,13 +164,32 @@ def run_apart(way: str, model: ModelFile, calls: Sequence[Recorded], python: str
     return notes
 
 
+def _needs_text(model: ModelFile) -> bool:
+    if isinstance(model, GraphFile):
+        functions = model.graph.library.function
+        return any(
+            node.op in TEXT_OPS for nodes in (model.graph.node, *(f.node_def for f in functions)) for node in nodes
+        )
+    assert isinstance(model, TfliteFile)
+    names = {op.name for graph in model.model.subgraphs for op in graph.ops}
+    return any(name in TEXT_CUSTOM_OPS or name.removeprefix("Flex") in TEXT_OPS for name in names)
+
+
+def _has_users_custom_op(model: ModelFile) -> bool:
+    return isinstance(model, TfliteFile) and any(registry.is_overridden(op.name) for op in served_ops(model.model))
+
+
 def run_tensorflow(python: str, model: ModelFile, calls: Sequence[Recorded], threads: int, **job: Any) -> Job:
     """TensorFlow puts no bounds on the files that a model touches, so run the same calls on our kernels first."""
-    notes = run_apart("tensorflow", model, calls, python, options={"num_threads": threads}, **job)
+    needs_text = _needs_text(model)
+    notes = run_apart(
+        "tensorflow", model, calls, python, options={"num_threads": threads}, needs_text=needs_text, **job
+    )
     if "error" in notes:
         problem = "fails on" if "version" in notes else "does not start for"
+        text = ", and the model also needs tensorflow-text 2.19.0" if needs_text else ""
         raise WorkerError(
             f"TensorFlow in {python} {problem} {model.name}: {notes['error']} "
-            "(tensorflow 2.19.1 is the last release with the Flex delegate)"
+            f"(tensorflow 2.19.1 is the last release with the Flex delegate{text})"
         )
     return notes

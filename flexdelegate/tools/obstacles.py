@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from flexdelegate.delegate.custom_ops import is_served
 from flexdelegate.tools.hosts import RUN_ERRORS, Host
 from flexdelegate.tools.models import Recorded, Runtime, TfliteFile
 from subgraphs import Model, Operator, Subgraph, Tensor
@@ -19,7 +20,12 @@ class CustomOp:
     op: str
     count: int
     is_provided: bool
-    """Whether the runtime here has it."""
+    """Whether it runs here: the runtime has it, or it is served."""
+
+    @property
+    def is_served(self) -> bool:
+        """Whether a kernel runs it, so that a stock runtime alone may not."""
+        return is_served(self.op)
 
 
 def custom_ops(model: Model, host: Host) -> list[CustomOp]:
@@ -28,7 +34,7 @@ def custom_ops(model: Model, host: Host) -> list[CustomOp]:
         for op in graph.ops:
             if op.custom_options is not None and not op.is_flex:
                 uses.setdefault(op.name, []).append(op)
-    return [CustomOp(name, len(ops), _is_provided(ops[0], host)) for name, ops in sorted(uses.items())]
+    return [CustomOp(op, len(ops), is_served(op) or _is_provided(ops[0], host)) for op, ops in sorted(uses.items())]
 
 
 def _is_provided(op: Operator, host: Host) -> bool:

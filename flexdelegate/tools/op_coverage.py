@@ -8,15 +8,8 @@ from difflib import get_close_matches
 from flexdelegate.errors import Error
 from flexdelegate.kernels import registry as kernels
 from flexdelegate.lowering import registry as rules
+from flexdelegate.ops.text import TEXT_OPS
 from flexdelegate.protos import op_defs
-
-TEXT_OPS = """CaseFoldUTF8 ConstrainedSequence MaxSpanningTree NormalizeUTF8 NormalizeUTF8WithOffsetsMap
-RegexSplitWithOffsets RougeL SentenceFragments SentencepieceDecode SentencepieceDetokenizeOp SentencepieceEncodeDense
-SentencepieceEncodeSparse SentencepieceGetPieceSize SentencepieceIdToPiece SentencepieceOp SentencepiecePieceToId
-SentencepieceTokenizeOp SentencepieceTokenizeWithOffsetsOp SentencepieceVocabSizeOp SplitMergeTokenizeWithOffsets
-TFText>NgramsStringJoin TFText>WhitespaceTokenizeWithOffsetsV2 TokenizerFromLogits UnicodeScriptTokenizeWithOffsets
-WhitespaceTokenizeWithOffsets WordpieceTokenizeWithOffsets""".split()
-"""The ops of TensorFlow Text that the converter allows."""
 
 _REASONS = {
     "DeleteSessionTensor GetSessionHandle GetSessionHandleV2 GetSessionTensor": (

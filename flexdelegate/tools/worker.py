@@ -31,6 +31,10 @@ _FEWEST_RUNS, _MOST_RUNS = 5, 10_000
 def open_interpreter(way: str, source: str | bytes, **options: Any) -> Any:
     """`way` is "tensorflow" or "flexdelegate"; `source` is a path or a model's bytes."""
     options["model_path" if isinstance(source, str) else "model_content"] = source
+    if way == "tensorflow" and (text := sys.modules.get("tensorflow_text")):
+        from tensorflow.lite.python.interpreter import InterpreterWithCustomOps
+
+        return InterpreterWithCustomOps(text.tflite_registrar.SELECT_TFTEXT_OPS, **options)
     if way == "tensorflow":
         import tensorflow as tf
 
@@ -129,6 +133,8 @@ def _open(job: Job, notes: Job) -> tuple[Callable[[str], Call], Any]:
         import tensorflow as tf
 
         notes["version"] = tf.__version__
+        if job.get("needs_text"):
+            import tensorflow_text  # noqa: F401  It registers its ops.
     if way == "gpu":
         call = _gpu_call(job, notes)
     elif job["is_graph"]:

@@ -1,8 +1,11 @@
 """A case is a short program of ops. This module is shared with the TensorFlow process, so it needs only NumPy."""
 
 import base64
+import lzma
 import zlib
 from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
 
 import ml_dtypes  # noqa: F401  (teaches NumPy the name bfloat16)
 import numpy as np
@@ -77,6 +80,13 @@ def _attr(value):
     return value.item() if isinstance(value, np.generic) else value
 
 
+@cache
+def tokenizer_models():
+    """By name. They are too large to repeat in every case, so a stored case names them."""
+    paths = (Path(__file__).parents[2] / "fixtures" / "tokenizers").glob("*.xz")
+    return {path.stem: lzma.decompress(path.read_bytes()) for path in sorted(paths)}
+
+
 def to_json(value):
     """The `default` hook of json.dumps."""
     if isinstance(value, Case):
@@ -84,6 +94,9 @@ def to_json(value):
         return {"case": {name: x for name, x in vars(value).items() if name == "op" or x != blank[name]}}
     if isinstance(value, Ref):
         return {"ref": [value.step, value.output]}
+    content = value if isinstance(value, bytes) else value.tobytes()
+    if name := next((name for name, model in tokenizer_models().items() if model == content), None):
+        return {"model_bytes" if isinstance(value, bytes) else "model_array": name}
     if isinstance(value, bytes):
         return {"bytes": value.decode("latin-1")}
     # Sizes, axes and indices can be read in a diff. Other numbers keep their exact bits.
@@ -100,6 +113,10 @@ def from_json(entry):
             return Case(**fields)
         case {"ref": ref}:
             return Ref(*ref)
+        case {"model_bytes": name}:
+            return tokenizer_models()[name]
+        case {"model_array": name}:
+            return np.frombuffer(tokenizer_models()[name], np.uint8)
         case {"bytes": text}:
             return text.encode("latin-1")
         case {"array": [dtype, shape, list(items)]}:

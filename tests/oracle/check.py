@@ -26,7 +26,8 @@ def store(family, op, cases):
     """A file for each op, with a line for each case."""
     (RECORDED / family).mkdir(exist_ok=True)
     lines = [json.dumps(case, default=to_json, separators=(",", ":")) + "\n" for case in cases]
-    (RECORDED / family / f"{op}.jsonl").write_text("".join(lines), newline="\n")
+    name = op.removeprefix("TFText>")  # Windows allows no ">" in a file's name.
+    (RECORDED / family / f"{name}.jsonl").write_text("".join(lines), newline="\n")
 
 
 def _read(path):
@@ -40,7 +41,8 @@ def recorded_cases(family):
 @cache
 def cases_by_op():
     paths = sorted(RECORDED.glob("*/*.jsonl"), key=lambda path: (path.parent.name, path.stem))
-    return {f"{path.parent.name}-{path.stem}": _read(path) for path in paths}
+    files = [(path.parent.name, _read(path)) for path in paths]
+    return {f"{family}-{cases[0].op}": cases for family, cases in files}
 
 
 def tensorflow_lacks_it(case):

@@ -4,6 +4,7 @@ import inspect
 import json
 import os
 import sys
+from functools import cache
 
 import numpy as np
 import tensorflow as tf
@@ -12,12 +13,24 @@ from tensorflow.python.eager import context
 from tensorflow.python.framework import op_def_registry
 
 
+@cache
+def raw_op(op):
+    """Asking for an op of TensorFlow Text also registers it."""
+    if hasattr(tf.raw_ops, op):
+        return getattr(tf.raw_ops, op)
+    import tensorflow_text  # noqa: F401
+
+    modules = [module for name, module in sys.modules.items() if name.startswith("tensorflow_text.python")]
+    libraries = [value for module in modules for name, value in vars(module).items() if name.startswith(("gen_", "_"))]
+    name = op.replace(">", "_")
+    return next(getattr(library, name) for library in libraries if inspect.ismodule(library) and hasattr(library, name))
+
+
 def run_op(op, inputs, attrs):
     if op in ("FusedPadConv2D", "FusedResizeAndPadConv2D") and inputs[0].ndim == 4 and len(inputs[0]) > 1:
         # In a batch, TensorFlow gives every image the result of the first.
         return [tf.concat([run_op(op, [image[None], *inputs[1:]], attrs)[0] for image in inputs[0]], 0)]
-    definition = op_def_registry.get(op)
-    function = getattr(tf.raw_ops, op)
+    function, definition = raw_op(op), op_def_registry.get(op)
     arguments = dict(attrs)
     for attr in definition.attr:
         if attr.name in attrs and attr.type in ("type", "list(type)"):
@@ -53,12 +66,17 @@ def as_array(tensor):
     return np.asarray(tensor.numpy(), object if tensor.dtype == tf.string else None)
 
 
+def leaves_state(op):
+    """Starting afresh is slow, and each case gives its SentencePiece resource a name of its own."""
+    return raw_op(op) and op_def_registry.get(op).is_stateful and not op.startswith("Sentencepiece")
+
+
 def main():
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # Ops such as PrintV2 write to standard output.
     for line in sys.stdin:
         case = json.loads(line, object_hook=from_json)
-        if any(op_def_registry.get(op).is_stateful for op, _, _ in case.steps):
+        if any(leaves_state(op) for op, _, _ in case.steps):
             context._reset_context()  # Named resources and the counters of seeded ops start afresh.
         try:
             case.want = [[as_array(tensor) for tensor in outputs] for outputs in case.execute(run_op)]

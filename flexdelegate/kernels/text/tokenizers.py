@@ -1,80 +1,89 @@
-"""The ops of TensorFlow Text that a BERT tokenizer is made of."""
+"""The tokenizers of TensorFlow Text that need no vocabulary."""
 
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections.abc import Iterator
-from itertools import chain
-from typing import Any
+from functools import lru_cache
 
 import numpy as np
 
 from flexdelegate.errors import InvalidArgumentError
 from flexdelegate.kernels.ragged.splits import lengths_of, ranges, splits_of, splits_shape
 from flexdelegate.kernels.registry import kernel
-from flexdelegate.kernels.shape_rules import SAME, shaped
-from flexdelegate.kernels.text.elements import mapped, raw, text_of
+from flexdelegate.kernels.shape_rules import shaped
+from flexdelegate.kernels.text.characters import WHITE_SPACE, any_of, is_space, unicode_script
+from flexdelegate.kernels.text.elements import text_of
 from flexdelegate.kernels.text.patterns import NO_MATCH, Pattern, compiled
-from flexdelegate.kernels.text.tables import table_of
-from flexdelegate.kernels.values import Array, Value, require_rank, strings
-from flexdelegate.ops.dims import Dims, product
-from flexdelegate.ops.effects import Effect
-from flexdelegate.ops.operands import Operand
-from flexdelegate.protos.dtypes import DType
+from flexdelegate.kernels.text.tokens import TOKEN, VECTORS, Token, columns, rows_of
+from flexdelegate.kernels.values import Array, require_rank, scalar, strings
 
-Token = tuple[bytes, int, int]
-"""Its text, and the bytes of the input at which it starts and ends."""
-
-# Unicode's White_Space and Default_Ignorable_Code_Point properties, which unicodedata lacks.
-_WHITE_SPACE = [*range(9, 14), 0x20, 0x85, 0xA0, 0x1680, *range(0x2000, 0x200B), 0x2028, 0x2029, 0x202F, 0x205F, 0x3000]
-_IS_SPACE = np.isin(np.arange(max(_WHITE_SPACE) + 2), _WHITE_SPACE)
-_IGNORABLE = (
-    "[\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e\u2060-\u206f\u3164\ufe00-\ufe0f"
-    "\ufeff\uffa0\ufff0-\ufff8\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
-)
+_OF_CODE_POINTS = shaped((None,), (None,), (None,), (None,), 1)
+_SPACES = frozenset(space.encode() for space in WHITE_SPACE)
+# The lead byte alone tells the size of a character here, whatever follows it.
+_BY_LEAD_BYTE = re.compile(rb"(?s)[\xc0-\xdf].?|[\xe0-\xef].{0,2}|[\xf0-\xff].{0,3}|.")
 
 
-@kernel("NormalizeUTF8", shape=SAME)
-def normalize_utf8(x: Array, *, normalization_form: str) -> Array:
-    form: Any = normalization_form.upper()
-    if form not in ("NFC", "NFD", "NFKC", "NFKD"):
-        raise InvalidArgumentError(f"normalization_form must be NFC, NFD, NFKC or NFKD, not {normalization_form!r}")
-    return mapped(lambda item: unicodedata.normalize(form, item.decode(errors="replace")).encode(), x)
+def _runs(points: Array, splits: Array, kinds: Array, kept: Array) -> tuple[Array, ...]:
+    """A token for the kept points of each run of one kind. Offsets count code points.
 
-
-@kernel("CaseFoldUTF8", shape=SAME)
-def case_fold_utf8(x: Array) -> Array:
-    return mapped(_nfkc_casefold, x)
-
-
-def _nfkc_casefold(item: bytes) -> bytes:
-    if item.isascii():
-        return item.lower()
-    text = item.decode(errors="surrogateescape")
-    # Each character is mapped alone, so that marks are put in order only after they have been folded.
-    mappings = [unicodedata.normalize("NFKD", character).casefold() for character in text]
-    return raw(unicodedata.normalize("NFKC", re.sub(_IGNORABLE, "", "".join(mappings))))
-
-
-@kernel("WhitespaceTokenizeWithOffsets", shape=shaped((None,), (None,), (None,), (None,), 1))
-def whitespace_tokenize(points: Array, splits: Array) -> tuple[Array, ...]:
-    """Offsets count code points. Gives the tokens' points and their splits, starts, ends, and the outer splits."""
+    Gives the tokens' points and their splits, starts, ends, and the outer splits.
+    """
     require_rank(points, 1, "input_values")
-    lengths = lengths_of(splits, len(points))
-    columns = ranges(0, lengths)
-    in_token = ~_IS_SPACE.take(points, mode="clip")
-    continues = np.zeros(len(points) + 1, bool)
-    continues[1:-1] = in_token[:-1] & in_token[1:] & (columns[1:] > 0)
-    is_first, is_last = in_token & ~continues[:-1], in_token & ~continues[1:]
-    starts, ends = columns[is_first], columns[is_last] + 1
-    outer = splits_of(is_first, splits.dtype)[splits]
-    return points[in_token], splits_of(ends - starts, splits.dtype), starts, ends, outer
+    offsets = ranges(0, lengths_of(splits, len(points)))
+    starts_run = offsets == 0
+    starts_run[1:] |= kinds[1:] != kinds[:-1]
+    runs, offsets = starts_run.cumsum()[kept], offsets[kept]
+    is_bound = np.ones(len(runs) + 1, bool)
+    is_bound[1:-1] = runs[1:] != runs[:-1]
+    inner = is_bound.nonzero()[0]
+    outer = inner.searchsorted(splits_of(kept)[splits]).astype(splits.dtype)
+    return points[kept], inner.astype(splits.dtype), offsets[inner[:-1]], offsets[inner[1:] - 1] + 1, outer
 
 
-def _token_tensors(rows: list[list[Token]]) -> tuple[Array, Array, Array]:
-    texts, starts, ends = zip(*chain.from_iterable(rows)) if any(rows) else ((), (), ())
-    return strings(list(texts)), np.array(starts, np.int64), np.array(ends, np.int64)
+@kernel("WhitespaceTokenizeWithOffsets", shape=_OF_CODE_POINTS)
+def whitespace_tokenize(points: Array, splits: Array) -> tuple[Array, ...]:
+    spaces = is_space(points)
+    return _runs(points, splits, spaces, ~spaces)
+
+
+@kernel("UnicodeScriptTokenizeWithOffsets", shape=_OF_CODE_POINTS)
+def unicode_script_tokenize(points: Array, splits: Array, *, keep_whitespace: bool) -> tuple[Array, ...]:
+    scripts, spaces = unicode_script(points), is_space(points)
+    if keep_whitespace:
+        return _runs(points, splits, 2 * scripts + spaces, np.ones_like(spaces))
+    return _runs(points, splits, scripts, ~spaces)
+
+
+class Words:
+    """Finds what lies between white space. `with_tails`, a word keeps all but the last byte of the space after it."""
+
+    def __init__(self, spaces: str, with_tails: bool = False) -> None:
+        wide = [space for space in spaces if not space.isascii()]
+        self._wide = re.compile(any_of(wide) if wide else b"(?!)")
+        self._marks = bytes(ord(" " if byte < 128 and chr(byte) in spaces else "w") for byte in range(256))
+        self._word = re.compile(b"w+t*" if with_tails else b"w+")
+
+    def __call__(self, text: bytes) -> list[Token]:
+        marks = bytearray(text).translate(self._marks)
+        if not text.isascii():
+            for found in self._wide.finditer(text):
+                marks[found.start() : found.end()] = b" ".rjust(len(found[0]), b"t")
+        return [(text[start:end], start, end) for start, end in map(re.Match.span, self._word.finditer(marks))]
+
+
+@lru_cache(8)
+def words_by(bitmap: bytes) -> Words:
+    """The bitmap has a bit for each code point that is white space. The tails are a fault of TensorFlow Text 2.19."""
+    bits = np.unpackbits(np.frombuffer(bitmap, np.uint8)[: 0x110000 // 8], bitorder="little")
+    return Words("".join(map(chr, bits.nonzero()[0].tolist())), with_tails=True)
+
+
+@kernel("TFText>WhitespaceTokenizeWithOffsetsV2", shape=VECTORS)
+def whitespace_tokenize_v2(x: Array, config: Array) -> tuple[Array, ...]:
+    words = words_by(text_of(config, "input_config"))
+    splits, texts, starts, ends = columns(list(map(words, x.ravel().tolist())), (object, np.int32, np.int32))
+    return texts, splits, starts, ends
 
 
 @kernel("RegexSplitWithOffsets", shape=lambda x, *_: [(None,), (None,), (None,), splits_shape(x)])
@@ -83,7 +92,8 @@ def regex_split(x: Array, delimiter: Array, kept: Array) -> tuple[Array, ...]:
     keeps = compiled(source) if (source := text_of(kept, "keep_delim_regex_pattern")) else None
     # TensorFlow Text reads each input as a C string, which ends at the first NUL.
     rows = [list(_split(item.partition(b"\0")[0], pattern, keeps)) for item in x.ravel().tolist()]
-    return *_token_tensors(rows), splits_of(map(len, rows))
+    splits, *tokens = columns(rows, TOKEN)
+    return *tokens, splits
 
 
 def _split(text: bytes, pattern: Pattern, keeps: Pattern | None) -> Iterator[Token]:
@@ -102,69 +112,60 @@ def _split(text: bytes, pattern: Pattern, keeps: Pattern | None) -> Iterator[Tok
         yield rest, done, len(text)
 
 
-def _wordpiece_shapes(words: Operand, handle: Operand, *, output_row_partition_type: str) -> list[Dims]:
-    rows = splits_shape(words) if output_row_partition_type == "row_splits" else (product(words.shape),)
-    return [(None,), rows, (None,), (None,)]
+def _merged(text: bytes, begins: list[bool], splits_at_spaces: bool) -> list[Token]:
+    """`begins` says of each character whether it starts a token. White space is left out."""
+    found = list(_BY_LEAD_BYTE.finditer(text))
+    if len(found) > len(begins):
+        raise InvalidArgumentError(f"a string has {len(found)} characters, but only {len(begins)} labels")
+    tokens: list[Token] = []
+    for character, is_first in zip(found, begins):
+        if character[0] in _SPACES:
+            continue
+        if is_first or not tokens or (splits_at_spaces and tokens[-1][2] < character.start()):
+            tokens.append((character[0], *character.span()))
+        else:
+            tokens[-1] = tokens[-1][0] + character[0], tokens[-1][1], character.end()
+    return tokens
 
 
-@kernel("WordpieceTokenizeWithOffsets", shape=_wordpiece_shapes, effects=Effect.READS_STATE)
-def wordpiece_tokenize(
-    words: Array,
-    handle: Value,
-    *,
-    suffix_indicator: str,
-    max_bytes_per_word: int,
-    use_unknown_token: bool,
-    unknown_token: str,
-    max_chars_per_token: int,
-    split_unknown_characters: bool,
-    output_row_partition_type: str,
-) -> tuple[Array, ...]:
-    table = table_of(handle)
-    if table.dtypes != (DType.STRING, DType.INT64):
-        raise InvalidArgumentError("the vocabulary must map string to int64")
-    if output_row_partition_type not in ("row_lengths", "row_splits"):
-        raise InvalidArgumentError(f"output_row_partition_type {output_row_partition_type!r} is not supported")
-    table.find(words.ravel()[:0], np.array(-1, np.int64))  # Fails if the table is not initialized.
-    find, suffix, unknown = table.entries.get, raw(suffix_indicator), raw(unknown_token)
-
-    def pieces(word: bytes) -> list[Token]:
-        stand_in = unknown if use_unknown_token else word
-        if len(word) > max_bytes_per_word:
-            return [(stand_in, 0, len(stand_in))]
-        bounds = _character_bounds(word)
-        found: list[Token] = []
-        first, count = 0, len(bounds) - 1
-        while first < count:
-            start, prefix = bounds[first], suffix if first else b""
-            for last in range(min(first + max_chars_per_token, count) if max_chars_per_token > 0 else count, first, -1):
-                if find(piece := prefix + word[start : bounds[last]], -1) != -1:
-                    break
-            else:
-                if not split_unknown_characters:
-                    return [(stand_in, 0, len(word))]
-                piece = prefix + unknown if use_unknown_token else piece
-            found.append((piece, start, bounds[last]))
-            first = last
-        return found
-
-    rows = list(map(pieces, words.ravel().tolist()))
-    texts, starts, ends = _token_tensors(rows)
-    splits = splits_of(map(len, rows))
-    return texts, splits if output_row_partition_type == "row_splits" else np.diff(splits), starts, ends
+def _split_and_merge(x: Array, begins: list[list[bool]], splits_at_spaces: bool) -> tuple[Array, ...]:
+    require_rank(x, 1, "the strings")
+    if len(begins) != len(x):
+        raise InvalidArgumentError(f"there are {len(x)} strings, but {len(begins)} rows of labels")
+    rows = [_merged(text, row, splits_at_spaces) for text, row in zip(x.tolist(), begins)]
+    splits, texts, starts, ends = columns(rows, TOKEN)
+    return texts, splits, starts, ends
 
 
-def _character_bounds(word: bytes) -> range | list[int]:
-    if word.isascii():
-        return range(len(word) + 1)
-    bounds = [0]
-    while bounds[-1] < len(word):
-        ahead = word[bounds[-1] : bounds[-1] + 4]
-        try:
-            ahead.decode()
-        except UnicodeDecodeError as error:
-            if error.start == 0:  # An invalid sequence counts as one character.
-                bounds.append(bounds[-1] + error.end)
-                continue
-        bounds.append(bounds[-1] + len(ahead.decode(errors="ignore")[0].encode()))
-    return bounds
+@kernel("SplitMergeTokenizeWithOffsets", shape=VECTORS)
+def split_merge(x: Array, labels: Array, splits: Array, *, force_split_at_break_character: bool) -> tuple[Array, ...]:
+    return _split_and_merge(x, rows_of(labels == 0, splits), force_split_at_break_character)
+
+
+@kernel("TokenizerFromLogits", shape=VECTORS)
+def tokenizer_from_logits(x: Array, logits: Array, force: Array) -> tuple[Array, ...]:
+    if logits.shape[2:] != (2,):
+        raise InvalidArgumentError(f"logits must have shape [strings, characters, 2], not {list(logits.shape)}")
+    begins = logits[..., 0] > logits[..., 1]
+    return _split_and_merge(x, begins.tolist(), scalar(force, "force_split_at_break_character"))
+
+
+@kernel("TFText>ByteSplitWithOffsets", shape=VECTORS)
+def byte_split(x: Array) -> tuple[Array, ...]:
+    items = x.ravel().tolist()
+    lengths = np.array([*map(len, items)], np.int64)
+    starts = ranges(0, lengths).astype(np.int32)
+    return np.frombuffer(b"".join(items), np.uint8), splits_of(lengths), starts, starts + 1
+
+
+@kernel("TFText>ByteSplitByOffsets", shape=VECTORS)
+def byte_split_by_offsets(x: Array, starts: Array, ends: Array, splits: Array) -> tuple[Array, Array]:
+    if splits.size != x.size + 1:
+        raise InvalidArgumentError(f"there are {x.size} strings, but {splits.size - 1} rows of offsets")
+    parts = []
+    for text, *offsets in zip(x.ravel().tolist(), rows_of(starts, splits), rows_of(ends, splits)):
+        for start, end in zip(*offsets):
+            if not 0 <= start <= end <= len(text):
+                raise InvalidArgumentError(f"offsets {start} to {end} do not lie in a string of {len(text)} bytes")
+            parts.append(text[start:end])
+    return strings(parts), splits.copy()
