@@ -40,7 +40,7 @@ def any_of(texts: Iterable[str]) -> bytes:
 def recorded() -> dict[str, Any]:
     """`scripts/record_characters.py` writes it. A library would have another version of Unicode than TensorFlow."""
     with open(os.path.join(os.path.dirname(__file__), "characters.json"), encoding="ascii") as file:
-        return {name: np.int32(x) if isinstance(x, list) else x for name, x in json.load(file).items()}
+        return {name: np.array(x, np.int32) if isinstance(x, list) else x for name, x in json.load(file).items()}
 
 
 @kernel("UnicodeScript", shape=SAME)

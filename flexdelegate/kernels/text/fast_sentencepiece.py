@@ -30,7 +30,8 @@ class _Encoder:
         self._pieces, self._scores = Trie(model.table(6).vector(0, "<u4")), model.vector(7, "<f4").tolist()
         self._squeezes, self._adds_prefix, self._escapes = (model.number(field, "?") for field in (8, 9, 10))
         units = model.table(11).vector(0, "<u4") if model.has(11) and model.has(12) else np.empty(0)
-        self._rules, self._pool = (Trie(units), model.text(12)) if len(units) else (None, b"")
+        self._rules = Trie(units) if len(units) else None
+        self._pool = model.text(12) if self._rules else b""
         if (self._pieces.values >= len(self._scores)).any() or not 0 <= self._first_id < 1 << 30:
             raise damaged("a piece has no score, or no valid id")
         if self._rules and (self._rules.values > self._pool.rfind(b"\0")).any():

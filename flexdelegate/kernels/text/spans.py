@@ -49,7 +49,8 @@ def offsets_to_tags(*inputs: Array) -> Array:
     if len(tokens) != len(spans):
         raise InvalidArgumentError(f"there are {len(tokens)} rows of tokens, but {len(spans)} of spans")
     is_strict = scalar(inputs[10], "use_strict_boundary_mode")
-    return strings([_tag(*token, left, is_strict) for row, left in zip(tokens, map(deque, spans)) for token in row])
+    rows = zip(tokens, [deque(row) for row in spans])
+    return strings([_tag(start, end, left, is_strict) for row, left in rows for start, end in row])
 
 
 def _spans(tokens: list[tuple[int, int, bytes]]) -> Iterator[tuple[int, int, bytes]]:
