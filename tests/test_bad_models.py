@@ -171,6 +171,6 @@ def test_folding_stops_when_it_has_made_too_much_in_all(monkeypatch):
     y = graph.add_input("x", "float32", (None,))
     for i in range(200):
         y = flex(graph, "Maximum", y, flex(graph, "Fill", const([10_000]), const(i, "float32")))
-    lowered = flexdelegate.lower(finished(graph, y=y), shapes={"x": [10_000]})
+    lowered = flexdelegate.lower(finished(graph, y=y), target="gpu", shapes={"x": [10_000]})
     assert 10 * 40_000 < len(lowered.content) < 18 * 40_000
     assert (stock(lowered.content, None).get_signature_runner()(x=np.zeros(10_000, np.float32))["y"] == 199).all()

@@ -87,7 +87,7 @@ def test_functions_check_fails_after_one_dtype_is_edited(tmp_path, add_mul_model
 
 
 def test_lower_writes_a_file_for_a_stock_runtime(tmp_path, runtime):
-    rows = process("lower", DEMO, "-o", tmp_path / "out.tflite", "--shape", "readings=2,5,6").rows
+    rows = process("lower", DEMO, "-o", tmp_path / "out.tflite", "--target", "gpu", "--shape", "readings=2,5,6").rows
     assert {"FlexTensorListStack 1 0", "WHILE 1 0"} <= set(rows)
     stock = runtime_module(runtime).Interpreter(str(tmp_path / "out.tflite")).get_signature_runner()
     assert stock(readings=np.ones((2, 5, 6), np.float32))["scores"].sum() == pytest.approx(2)

@@ -214,3 +214,12 @@ def test_a_path_is_taken_as_its_text_and_other_objects_are_refused(runtime, tmp_
         for action in lambda x: run(x=x), lambda x: interpreter.set_tensor(0, x):
             with pytest.raises(ValueError, match=f"str, bytes or a path, not {name}"):
                 action(value)
+
+
+@pytest.mark.parametrize("lower", [True, False])
+def test_a_scalar_may_follow_a_vector_in_an_input_that_is_declared_a_vector(runtime, lower):
+    graph = Subgraph("main")
+    content = finished(graph, y=flex(graph, "Cosh", graph.add_input("x", "float32", (None,))))
+    run = flexdelegate.Interpreter(model_content=content, runtime=runtime, lower=lower).get_signature_runner()
+    for x in np.float32([1, 2]), np.array(3, np.float32), np.float32([4]):
+        np.testing.assert_allclose(run(x=x)["y"].ravel(), np.cosh(x).ravel(), 1e-5)

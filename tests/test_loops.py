@@ -90,7 +90,7 @@ def test_a_lowered_list_loop_is_right_on_every_call(runtime, name):
     run = stock(lowered.content, runtime).get_signature_runner()
     for length in 5, 1, 150, 24, 5:
         x = np.random.default_rng(length).integers(-9, 9, (length, 3)).astype(f32)
-        fixed = flexdelegate.lower(content, shapes={"x": x.shape})
+        fixed = flexdelegate.lower(content, target="gpu", shapes={"x": x.shape})
         assert "WHILE" not in fixed.after
         interpreter = flexdelegate.Interpreter(model_content=content, runtime=runtime)
         ours = interpreter.get_signature_runner()

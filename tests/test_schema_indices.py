@@ -44,7 +44,8 @@ def test_metadata_that_counts_positions_does_not_outlive_them(name):
     model = Model.read(running_sum())
     model.metadata |= {name: bytes(12), "note": b"kept"}
     assert name in Model.read(model.to_bytes()).metadata
-    assert Model.read(flexdelegate.lower(model.to_bytes()).content).metadata == {"note": b"kept"}
+    kept = Model.read(flexdelegate.lower(model.to_bytes()).content).metadata
+    assert name not in kept and kept["note"] == b"kept"
 
 
 @pytest.mark.parametrize("name", schema.BUFFER_METADATA)

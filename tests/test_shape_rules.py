@@ -34,7 +34,7 @@ FROM_DATA = {
     **dict.fromkeys(["FastBertNormalize", "UnicodeScriptTokenizeWithOffsets"], 1),
     **dict.fromkeys([f"NonMaxSuppression{end}" for end in ("", "V2", "V3", "V4", "V5", "WithOverlaps")], 1),
     **dict.fromkeys(["DecodeWav", "TensorListPopBack"], 2),
-    **dict.fromkeys(["DecodeAndCropJpeg", "DecodeBmp", "DecodeGif", "DecodeJpeg", "DecodePng"], 3),
+    **dict.fromkeys(["DecodeAndCropJpeg", "DecodeBmp", "DecodeGif", "DecodeImage", "DecodeJpeg", "DecodePng"], 3),
     **{"RaggedTensorToTensor": 3, "TensorListGetItem": 3, "TensorListStack": 4},
 }
 # These compute a size from another, so it is unknown if that is. All other rules pass a symbol on.
@@ -111,6 +111,8 @@ def has_a_rank_to_tell(step):
     """Rules are not told of handles, a list's elements may have any rank, and -1 beside 0 is left to the kernel."""
     if step.kernel.op.startswith("TensorList"):
         return step.kernel.op not in FROM_DATA or step.inputs[-1].ndim == 1
+    if step.kernel.op == "DecodeImage":  # An animation has one more axis than a picture.
+        return not step.kernel.attrs["expand_animations"]
     takes_variants = any(dtype_of(x) is DType.VARIANT for x in step.inputs) and "Dataset" not in step.kernel.op
     return not takes_variants and (step.kernel.op != "Reshape" or step.inputs[0].size > 0)
 

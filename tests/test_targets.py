@@ -117,6 +117,12 @@ def test_a_refusal_gives_a_command_that_works(name, asked, advised, tmp_path):
     assert invoke(*shlex.split(command)[1:]).rows[-1].startswith("wrote") and output.exists()
 
 
+def test_a_stateful_model_for_the_web_passes_the_check_and_runs_here(tmp_path):
+    output = tmp_path / "out.tflite"
+    invoke("lower", MODELS / "tfkeras_stateful_rnn.tflite", "-o", output, "--target", "web")
+    assert invoke("inspect", output).rows[-1].startswith("runs") and invoke("run", output).rows
+
+
 def test_stored_shapes_that_are_too_small_are_refused(tmp_path):
     done = invoke("lower", MODELS / "audio_denoiser.tflite", "-o", tmp_path / "out.tflite", "--target", "web", status=1)
     assert "--shape" in done.out + done.err

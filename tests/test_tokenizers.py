@@ -13,6 +13,7 @@ from flexdelegate.ops.effects import Effect
 from flexdelegate.ops.text import TEXT_OPS
 from flexdelegate.protos.dtypes import DType
 from flexdelegate.tools import hosts
+from flexdelegate.tools.checked_lowering import lower_to_file
 from flexdelegate.tools.inspection import inspect
 from flexdelegate.tools.models import Recorded, Runtime, TfliteFile
 from subgraphs import Model, Operator, Signature, Subgraph, Tensor
@@ -105,6 +106,15 @@ def sentences_file():
 def test_inspect_finds_the_custom_ops_served():
     found = inspect(TfliteFile(sentences_file()))
     assert found.ok and [(op.op, op.is_served) for op in found.custom_ops] == [("SentenceFragmentsV2", True)]
+
+
+def test_a_file_with_served_ops_is_not_called_fit_for_a_stock_runtime(tmp_path):
+    model = TfliteFile(sentences_file())
+    found = inspect(model)
+    assert "needs no help" not in found.verdict and all(fate.obstacle for fate in found.targets)
+    report = lower_to_file(model.content, tmp_path / "out.tflite")
+    assert "a stock runtime lacks the custom op SentenceFragmentsV2" in report.refusal
+    assert not (tmp_path / "out.tflite").exists()
 
 
 def test_tensorflow_is_asked_to_load_text_only_for_a_model_that_needs_it(monkeypatch):

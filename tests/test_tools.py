@@ -90,7 +90,7 @@ def test_fingerprints_of_every_length_are_tensorflows(function):
 
 def for_gpu(graph, y, x, runtime):
     """The result of a graph lowered for x's shape, and the highest rank at which an op computes."""
-    content = flexdelegate.lower(finished(graph, y=y), shapes={"x": x.shape}).content
+    content = flexdelegate.lower(finished(graph, y=y), target="gpu", shapes={"x": x.shape}).content
     ops = [op for op in Model.read(content).subgraphs[0].ops if op.name not in ("RESHAPE", "SHAPE")]
     result = flexdelegate.Interpreter(model_content=content, runtime=runtime).get_signature_runner()(x=x)["y"]
     return result, max((len(tensor.shape) for op in ops for tensor in op.inputs), default=0)

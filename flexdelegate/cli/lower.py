@@ -113,7 +113,7 @@ def _check_row(check: SignatureCheck) -> tuple[Any, ...]:
 def _caveats(result: LoweringReport) -> Iterator[str]:
     if result.remaining:
         yield f"{len(result.remaining)} ops are left that need Flex, or that the target lacks"
-    if missing := [custom.op for custom in result.custom_ops if not custom.is_provided]:
+    if missing := [custom.op for custom in result.custom_ops if custom.needs_help]:
         yield f"it needs a runtime with {', '.join(missing)}"
     if unchecked := [check for check in result.checks if check.status == "not checked"]:
         yield f"{len(unchecked)} of {len(result.checks)} signatures were not checked"

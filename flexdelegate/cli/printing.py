@@ -77,7 +77,10 @@ def heading(model: str, signatures: Sequence[str] = (), inputs: Mapping[str, str
 
 
 def custom_op_table(ops: Sequence[CustomOp]) -> None:
-    rows = [(op.op, op.count, status("provided" if op.is_provided else "missing")) for op in ops]
+    rows = [
+        (op.op, op.count, "served by a kernel" if op.is_served else status("provided" if op.is_provided else "missing"))
+        for op in ops
+    ]
     table(["custom op", ">count", "in the runtime"], rows)
 
 

@@ -51,7 +51,9 @@ def _check_dataflow(graph: Subgraph) -> None:
         for tensor in op.outputs:
             if tensor in written or tensor.data is not None:
                 raise FormatError(f"it is damaged: {op.name} overwrites tensor {tensor.name!r}")
-            written.add(tensor)
+            # A file for the web fills its outputs before it computes them, to give them their places.
+            if op.name != "BROADCAST_TO" or tensor.producer is op or tensor not in graph.outputs:
+                written.add(tensor)
     for tensor in graph.outputs:
         if tensor not in written and tensor.data is None and not tensor.is_variable:
             raise FormatError(f"it is damaged: nothing writes the output {tensor.name!r}")

@@ -7,8 +7,9 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from flexdelegate.delegate.custom_ops import is_served
 from flexdelegate.errors import Error
-from flexdelegate.lowering.files.lower import lower
+from flexdelegate.lowering.files.lower import Lowered, lower
 from flexdelegate.models.variables import HANDLE_OPS
 from flexdelegate.tools.inputs import Guess, InputOptions, Inputs
 from flexdelegate.tools.models import TfliteFile
@@ -35,9 +36,16 @@ def way_out(model: TfliteFile, asked: Mapping[str, Any], may_retarget: bool = Tr
     return loose if _works(model, loose) else way_out(model, loose)
 
 
+def obstacle(lowered: Lowered) -> str | None:
+    """The first thing that keeps it from running on its target."""
+    if lowered.remaining:
+        return f"{lowered.remaining[0].op}: {lowered.remaining[0].reason}"
+    return next((f"{op}: a stock runtime lacks this custom op" for op in lowered.after if is_served(op)), None)
+
+
 def _works(model: TfliteFile, options: Options) -> bool:
     try:
-        return not lower(model.content, **options).remaining
+        return not obstacle(lower(model.content, **options))
     except Error:
         return False
 

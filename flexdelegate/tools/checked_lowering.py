@@ -92,7 +92,7 @@ def lower_to_file(
         with atomic_write(path) as file:
             file.write(content)
     command = None
-    if refusal and (lowered.remaining or _unfit(checks, lowered)):
+    if refusal and (lowered.remaining or _unfit(checks, lowered) or any(custom.is_served for custom in customs)):
         progress("looking for options that work")
         if found := advice.way_out(original, asked):
             command = advice.command(original.name, os.fspath(output), found)
@@ -130,6 +130,8 @@ def _obstacle(lowered: Lowered, customs: Sequence[CustomOp], partial: bool) -> s
         reasons.append(f"the target cannot run {', '.join(dict.fromkeys(left.op for left in remaining))}")
     if missing := [custom.op for custom in customs if not custom.is_provided]:
         reasons.append(f"nothing provides the custom op {', '.join(missing)}")
+    if served := [custom.op for custom in customs if custom.is_served]:
+        reasons.append(f"a stock runtime lacks the custom op {', '.join(served)}")
     return f"{', and '.join(reasons)}; --partial writes the file anyway" if reasons and not partial else None
 
 

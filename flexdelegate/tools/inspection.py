@@ -109,7 +109,7 @@ def inspect(model: TfliteFile | GraphFile, *, attributes: bool = False, progress
         progress("loading")
         customs = custom_ops(model.model, host)
         failure = _obstacles(ops, customs) or _load_failure(model)
-    verdict = f"cannot run: {failure}" if failure else _verdict(ops)
+    verdict = f"cannot run: {failure}" if failure else _verdict(ops, customs)
     graphs = _subgraphs(model.model, fates)
     progress("lowering for each target")
     targets = [] if failure else [_target_fate(model, target) for target in FILES]
@@ -122,7 +122,7 @@ def inspect(model: TfliteFile | GraphFile, *, attributes: bool = False, progress
 def _target_fate(model: TfliteFile, target: str) -> TargetFate:
     asked: dict[str, Any] | None = {"target": target}
     try:
-        obstacle = next((f"{x.op}: {x.reason}" for x in lower(model.content, target=target).remaining), None)
+        obstacle = advice.obstacle(lower(model.content, target=target))
     except Error as error:
         obstacle = one_line(error)
     if obstacle:
@@ -207,7 +207,9 @@ def _load_failure(model: TfliteFile) -> str | None:
     return None
 
 
-def _verdict(ops: list[OpFate]) -> str:
+def _verdict(ops: list[OpFate], customs: list[CustomOp]) -> str:
+    if not ops and any(custom.is_served for custom in customs):
+        return "runs: it has no Flex ops, and kernels serve the custom ops that a stock runtime lacks"
     if not ops:
         return "runs: it has no Flex ops, so a stock runtime needs no help"
     total, delegated, kept = (

@@ -27,6 +27,11 @@ class CustomOp:
         """Whether a kernel runs it, so that a stock runtime alone may not."""
         return is_served(self.op)
 
+    @property
+    def needs_help(self) -> bool:
+        """Whether a stock runtime, as far as we know, lacks it."""
+        return self.is_served or not self.is_provided
+
 
 def custom_ops(model: Model, host: Host) -> list[CustomOp]:
     uses: dict[str, list[Operator]] = {}

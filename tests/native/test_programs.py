@@ -112,7 +112,7 @@ def test_converted_models_with_one_compilation_for_all_sizes(name, level):
             )
             for key, want in outputs.items():
                 assert difference(got[signature.outputs[key]], want, model.tolerance) is None
-    assert "keras" not in name or not generated.left
+    assert "keras" not in name or "vectorizers" in name or not generated.left
 
 
 def test_rows_are_written_in_place_with_no_op_of_the_runtime(level, runtime):

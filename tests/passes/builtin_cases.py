@@ -115,6 +115,7 @@ CASES = [
     *cases("FILL", [2, 3], Input("")),
     *cases("FILL", SIZES, 1.0),
     *cases("RANDOM_UNIFORM RANDOM_STANDARD_NORMAL", SIZES),
+    *cases("MULTINOMIAL", Input("n 3"), np.int32(2), out="int32"),
     *cases("BROADCAST_TO", Input("3"), SIZES),
     *cases("SPARSE_TO_DENSE", [[0, 0]], SIZES, Input("1"), 0.0),
     *cases("SCATTER_ND", [[0]], Input("1 3"), SIZES),

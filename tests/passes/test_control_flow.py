@@ -201,9 +201,9 @@ def test_a_list_of_unknown_length_grows_in_an_outer_loop(net):
 
 
 def with_row_set(net, index, **attrs):
-    rows = net.flex("TensorListFromTensor", net.input(4, 3), [3])
-    rows = net.flex("TensorListSetItem", rows, index, net.input(3), **attrs)
-    return net.flex("TensorListStack", rows, [3], element_dtype="float32")
+    rows = net.flex("TensorListFromTensor", net.input(4, 30), [30])
+    rows = net.flex("TensorListSetItem", rows, index, net.input(30), **attrs)
+    return net.flex("TensorListStack", rows, [30], element_dtype="float32")
 
 
 @pytest.mark.parametrize(("index", "grows"), [(2, False), (2, True), (6, True)])
@@ -250,4 +250,4 @@ def test_a_branch_returns_only_what_differs_and_is_read(net):
 def test_a_branch_that_picks_a_flag_is_a_select(net, value):
     test, flag = net.input(dtype="bool", value=value), net.input(dtype="bool", value=False)
     (y,) = net.branch(test, lambda inner, x: [inner.op("LOGICAL_NOT", x)], lambda _, x: [x], flag)
-    assert net.rewritten(y).ops == ["LOGICAL_NOT", "SELECT_V2"]
+    assert net.rewritten(y, in_process=True).ops == ["LOGICAL_NOT", "SELECT_V2"]

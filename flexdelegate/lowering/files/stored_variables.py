@@ -60,11 +60,11 @@ def _like(label: str, handle: Operator, reads: list[Tensor], assigned: list[Tens
         raise ModelError(f"nothing in the model tells the type of the variable {label!r}")
     # What is assigned is often stored with a dynamic size that it never uses. The runtime relies on the reads.
     fixed = [x for x in assigned if x.is_static]
-    shape = _common_shape([x.shape for x in reads + fixed] or [x.shape for x in assigned])
+    shape = _shared_sizes([x.shape for x in reads + fixed] or [x.shape for x in assigned])
     return Tensor(label, values[0].dtype, shape, quantization=values[0].quantization)
 
 
-def _common_shape(shapes: list[Dims | None]) -> Dims | None:
+def _shared_sizes(shapes: list[Dims | None]) -> Dims | None:
     ranked = [shape for shape in shapes if shape is not None]
     if len({len(shape) for shape in ranked}) != 1:
         return None

@@ -7,7 +7,6 @@ from functools import reduce
 
 import numpy as np
 
-from flexdelegate import limits
 from flexdelegate.lowering.build.builder import Builder, Size
 from flexdelegate.lowering.peepholes.groups import Peepholes
 from flexdelegate.lowering.platforms import versions
@@ -23,6 +22,7 @@ stands_in = Peepholes()
 
 _ACTIVATIONS = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6", 4: "TANH"}
 _COMBINED = {"SUM": "ADD", "PROD": "MUL", "MAX": "MAXIMUM", "MIN": "MINIMUM"}
+_MOST_COMPARISONS = 1 << 22
 _ATAN = [(-1) ** k / (2 * k + 1) for k in range(8, -1, -1)]
 """Taylor's series of atan(t) / t in t², which is enough for t up to tan(π/8)."""
 
@@ -193,7 +193,8 @@ def best_one_by_one(b: Builder, op: Operator) -> list[Tensor]:
 
 def _by_segment(b: Builder, kind: str, rows: Tensor, ids: Tensor, count: Size) -> Tensor:
     """Every row is compared with every segment. `rows` is a matrix."""
-    limits.checked_shape([size for size in (count, *b.shape(rows)) if is_known(size)], 4)
+    if not 0 < math.prod(size for size in (count, *b.shape(rows)) if is_known(size)) <= _MOST_COMPARISONS:
+        raise Declined("there are no rows, or too many to compare with every segment")
     extremes = np.finfo(np.float32) if rows.dtype == "float32" else np.iinfo(np.int32)
     neutral = b.constant({"SUM": 0, "PROD": 1, "MAX": extremes.min, "MIN": extremes.max}[kind], rows.dtype)
     is_member = b.expand(b.op("EQUAL", b.expand(b.arange(count), 1), ids), 2)

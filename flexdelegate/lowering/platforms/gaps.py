@@ -74,6 +74,8 @@ def _on_micro(op: Operator) -> str | None:
         return f"TFLite Micro has it only up to rank {top_rank}"
     if versions.is_hybrid(op) or (op.name == "DEQUANTIZE" and x.data is not None):
         return "TFLite Micro takes no narrow weights for float layers"
+    if op.name.endswith("SEQUENCE_LSTM") and not all(x and x.is_variable and not x.producer for x in op.inputs[18:20]):
+        return "TFLite Micro has it only with its state in variable tensors; convert the layer unfused"
     if op.name == "CONCATENATION" and len(op.inputs) > MOST_JOINED:
         return f"TFLite Micro joins at most {MOST_JOINED} tensors"
     if op.name == "STRIDED_SLICE" and (op.options.get("ellipsisMask") or op.options.get("newAxisMask")):

@@ -60,7 +60,7 @@ def _graphs(job: Job) -> Iterator[Subgraph]:
 
 
 def _is_free(op: Operator) -> bool:
-    is_small = all(x.is_static and math.prod(x.initial_shape) <= _FEW_NUMBERS for x in op.inputs + op.outputs if x)
+    is_small = all(0 < math.prod(x.initial_shape) <= _FEW_NUMBERS and x.is_static for x in op.inputs + op.outputs if x)
     return op.name in _AS_QUICK or (is_small and op.name in SUBSTITUTES and not any(map(is_quantized, op.inputs)))
 
 

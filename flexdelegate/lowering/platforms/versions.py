@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from flexdelegate.lowering.builtins.table import BUILTINS, DTYPES, UNKNOWN
@@ -39,10 +39,18 @@ with open(os.path.join(os.path.dirname(__file__), "versions.txt"), encoding="asc
     }
 
 
+def _at(tensors: Sequence[Tensor | None], position: int) -> Tensor:
+    """An op of a damaged model may lack any operand."""
+    return (tensors[position] if position < len(tensors) else None) or Tensor()
+
+
+def _ends(op: Operator) -> list[str]:
+    return [_at(op.inputs, 0).dtype, _at(op.outputs, 0).dtype]
+
+
 def operand_of(op: Operator) -> Tensor:
     """The input whose dtype and rank count."""
-    position = BUILTINS.get(op.name, UNKNOWN).operand
-    return (op.inputs[position:] and op.inputs[position]) or Tensor()
+    return _at(op.inputs, BUILTINS.get(op.name, UNKNOWN).operand)
 
 
 def rank_of(op: Operator) -> int:
@@ -50,7 +58,7 @@ def rank_of(op: Operator) -> int:
 
 
 def broadcasts(op: Operator) -> bool:
-    return len({x.shape for x in op.inputs}) > 1
+    return len({x.shape for x in op.inputs if x}) > 1
 
 
 def is_hybrid(op: Operator) -> bool:
@@ -64,7 +72,7 @@ def _has_scales(x: Tensor) -> bool:
 
 
 def _is_grouped(op: Operator) -> bool:
-    depths = [(x.shape or [None])[-1] for x in op.inputs[:2]]
+    depths = [(_at(op.inputs, i).shape or [None])[-1] for i in (0, 1)]
     return all(type(depth) is int for depth in depths) and depths[0] != depths[1]
 
 
@@ -74,9 +82,9 @@ def _option(*names: str) -> Callable[[Operator], Any]:
 
 _TESTS: dict[str, Callable[[Operator], Any]] = {
     "always": lambda op: True,
-    "numbers": lambda op: op.inputs[0].dtype != "bool",
-    "plain16": lambda op: op.inputs[0].dtype == "int16" and not op.inputs[0].is_quantized,
-    "bf16": lambda op: "bfloat16" in (op.inputs[0].dtype, op.outputs[0].dtype),
+    "numbers": lambda op: _at(op.inputs, 0).dtype != "bool",
+    "plain16": lambda op: _at(op.inputs, 0).dtype == "int16" and not _at(op.inputs, 0).is_quantized,
+    "bf16": lambda op: "bfloat16" in _ends(op),
     "rank3": lambda op: rank_of(op) == 3,
     "rank5": lambda op: rank_of(op) >= 5,
     "rank6": lambda op: rank_of(op) >= 6,
@@ -85,10 +93,10 @@ _TESTS: dict[str, Callable[[Operator], Any]] = {
     "two_inputs": lambda op: len(op.inputs) == 2,
     "four_inputs": lambda op: any(op.inputs[3:]),
     "hybrid": is_hybrid,
-    "hybrid_per_channel": lambda op: is_hybrid(op) and _has_scales(op.inputs[1]),
+    "hybrid_per_channel": lambda op: is_hybrid(op) and _has_scales(_at(op.inputs, 1)),
     "asymmetric": lambda op: is_hybrid(op) and op.options.get("asymmetricQuantizeInputs"),
-    "per_channel": lambda op: _has_scales(op.inputs[0]),
-    "weights_per_channel": lambda op: _has_scales(op.inputs[1]),
+    "per_channel": lambda op: _has_scales(_at(op.inputs, 0)),
+    "weights_per_channel": lambda op: _has_scales(_at(op.inputs, 1)),
     "grouped": _is_grouped,
     "dilated": lambda op: (op.options.get("dilationHFactor", 1), op.options.get("dilationWFactor", 1)) != (1, 1),
     "activated": _option("fusedActivationFunction"),
@@ -105,7 +113,7 @@ _TESTS: dict[str, Callable[[Operator], Any]] = {
 def _holds(test: str, op: Operator) -> bool:
     if test in _TESTS:
         return bool(_TESTS[test](op))
-    return DTYPES[test] in ([op.inputs[0].dtype, op.outputs[0].dtype] if op.name == "CAST" else [operand_of(op).dtype])
+    return DTYPES[test] in (_ends(op) if op.name == "CAST" else [operand_of(op).dtype])
 
 
 def needs(op: Operator) -> tuple[int, Release]:
@@ -116,7 +124,7 @@ def needs(op: Operator) -> tuple[int, Release]:
     if op.version > max((step.version or 0 for step in steps), default=0):
         return op.version, _UNRELEASED
     # Without knowing the channels, we cannot tell that a convolution has no groups.
-    is_opaque = op.name == "CONV_2D" and type((op.inputs[0].shape or [None])[-1]) is not int
+    is_opaque = op.name == "CONV_2D" and type((_at(op.inputs, 0).shape or [None])[-1]) is not int
     found = [
         step
         for step in steps
