@@ -165,3 +165,13 @@ def test_the_tables_name_real_builtins_and_tests():
     used = {test for steps in versions.STEPS.values() for step in steps for test in step.tests}
     assert used - versions.DTYPES.keys() == versions._TESTS.keys()
     assert versions.BUILTINS.keys() <= versions.STEPS.keys()
+
+
+@pytest.mark.parametrize("name", ["ADD", "MUL"])
+def test_integers_are_not_broadcast_at_rank_5_for_a_runtime_that_aborts_on_that(name):
+    net = Net()
+    content = net.content(net.op(name, net.input(2, 3, 2, 3, 2, dtype="int32"), 3))
+    result = flexdelegate.lower(content, min_runtime="2.9")
+    [op] = [op for op in Model.read(result.content).subgraphs[0].ops if op.name == name]
+    assert versions.rank_of(op) <= 4 and not result.remaining
+    np.testing.assert_array_equal(run(result.content, net.feeds), run(content, net.feeds))

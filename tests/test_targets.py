@@ -138,3 +138,11 @@ def test_inspect_tells_where_a_model_can_go():
     targets = {x["target"]: x for x in invoke("inspect", MODELS / "detector.tflite", "--json").json["targets"]}
     assert [name for name, x in targets.items() if x["command"]] == ["mobile", "web", "gpu"]
     assert "TFLite Micro lacks it" in targets["micro"]["obstacle"]
+
+
+def test_a_model_that_cannot_be_rewritten_for_a_target_is_advised_too(tmp_path):
+    net = Net()
+    model = tmp_path / "model.tflite"
+    model.write_bytes(net.content(net.op("ADD", net.input(3, dtype="int64"), np.int64([1, 2**40, 3]))))
+    done = invoke("lower", model, "-o", tmp_path / "out.tflite", "--target", "micro", status=1)
+    assert "int32 cannot hold" in done.err and "this would work: flexdelegate lower" in done.err

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from flexdelegate.errors import UsageError
+from flexdelegate.errors import ModelError, UsageError
 from flexdelegate.lowering.files.lower import Lowered, Remaining, lower
 from flexdelegate.lowering.files.options import STORED_SHAPE
 from flexdelegate.lowering.files.split import NewInput
@@ -70,7 +70,12 @@ def lower_to_file(
     if not isinstance(original, TfliteFile):
         raise UsageError(f"{original.name} is a GraphDef; only a TFLite model can be lowered")
     progress("lowering")
-    lowered = lower(original.content, **asked)
+    try:
+        lowered = lower(original.content, **asked)
+    except ModelError as error:
+        if command := _advice(original, output, asked, progress):
+            raise ModelError(f"{error}; this would work: {command}") from None
+        raise
     cut, stem = lowered.split, os.path.splitext(output)[0]
     extras = {f"{stem}.{suffix}": content for suffix, content in cut.files.items()} if cut else {}
     require_separate(list(extras), [source, *options.paths()])
@@ -93,9 +98,7 @@ def lower_to_file(
             file.write(content)
     command = None
     if refusal and (lowered.remaining or _unfit(checks, lowered) or any(custom.is_served for custom in customs)):
-        progress("looking for options that work")
-        if found := advice.way_out(original, asked):
-            command = advice.command(original.name, os.fspath(output), found)
+        command = _advice(original, output, asked, progress)
     return LoweringReport(
         original.name,
         os.fspath(output),
@@ -118,6 +121,14 @@ def lower_to_file(
     )
 
 
+def _advice(
+    model: TfliteFile, output: str | os.PathLike[str], asked: Mapping[str, Any], progress: Progress
+) -> str | None:
+    progress("looking for options that work")
+    found = advice.way_out(model, asked)
+    return advice.command(model.name, os.fspath(output), found) if found else None
+
+
 def _obstacle(lowered: Lowered, customs: Sequence[CustomOp], partial: bool) -> str | None:
     """Another runtime may have an op that this one lacks, so `partial` allows those. None can feed a Placeholder."""
     remaining = lowered.remaining
@@ -127,7 +138,7 @@ def _obstacle(lowered: Lowered, customs: Sequence[CustomOp], partial: bool) -> s
     if remaining and f"Flex{remaining[0].op}" in lowered.after:
         reasons.append(f"{len(remaining)} Flex ops remain")
     elif remaining:
-        reasons.append(f"the target cannot run {', '.join(dict.fromkeys(left.op for left in remaining))}")
+        reasons.append(f"the target cannot run it ({remaining[0].op}: {remaining[0].reason})")
     if missing := [custom.op for custom in customs if not custom.is_provided]:
         reasons.append(f"nothing provides the custom op {', '.join(missing)}")
     if served := [custom.op for custom in customs if custom.is_served]:

@@ -53,7 +53,8 @@ def gap(platform: Platform, op: Operator) -> str | None:
         return f"it keeps its state in a variable tensor, which {platform.name} lacks; convert the layer unfused"
     if platform.is_static and op.custom_options is not None and op.name != "TFLite_Detection_PostProcess":
         return f"{platform.name} has no such custom op"
-    if platform.is_static and op.name in BROADCASTING and versions.rank_of(op) > 4 and versions.broadcasts(op):
+    is_old = platform.runtime is not None and platform.runtime < (2, 14)
+    if is_old and op.name in BROADCASTING and versions.rank_of(op) > 4 and versions.broadcasts(op):
         return f"{platform.name} broadcasts only up to rank 4"
     release = versions.needs(op)[1]
     if platform.runtime and release > platform.runtime:

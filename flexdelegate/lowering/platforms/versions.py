@@ -90,6 +90,7 @@ _TESTS: dict[str, Callable[[Operator], Any]] = {
     "rank6": lambda op: rank_of(op) >= 6,
     "rank7": lambda op: rank_of(op) >= 7,
     "broadcasts5": lambda op: rank_of(op) >= 5 and broadcasts(op),
+    "integers5": lambda op: rank_of(op) >= 5 and broadcasts(op) and operand_of(op).dtype in ("int32", "int64"),
     "two_inputs": lambda op: len(op.inputs) == 2,
     "four_inputs": lambda op: any(op.inputs[3:]),
     "hybrid": is_hybrid,
