@@ -98,7 +98,7 @@ def power(b: Builder, op: Operator) -> Tensor:
     if exponent is not None and exponent.size and (exponent == (n := exponent.flat[0])).all() and n in range(1, 9):
         return b.broadcast_to(reduce(Term.__mul__, [x] * int(n)).tensor, shape)
     require_dtype(x.tensor, "float32")
-    size = (y * abs(x).op("LOG")).op("EXP")
+    size = (y * abs(x).op("LOG")).op("EXP").keeping_nan(x, y)
     is_whole, is_odd = y.equals(y.op("FLOOR")), y.op("FLOOR_MOD", 2).equals(1)
     negative = is_whole.choose(is_odd.choose(-size, size), math.nan)
     return (y.equals(0) | x.equals(1)).choose(1, (x < 0).choose(negative, size)).tensor

@@ -28,6 +28,8 @@ for _name, _function in [*movement.stands_in.entries, *arithmetic.stands_in.entr
 # Their substitutes are as quick as they are. For any op on a few numbers, the difference does not show either.
 _AS_QUICK = ("ABS", "RANGE", "RELU_0_TO_1", "TRANSPOSE_CONV", "WHERE")
 _FEW_NUMBERS = 64
+# Their substitutes round differently, which an older runtime is worth only to those who ask for it.
+_APPROXIMATED = ("ATAN2", "GELU", "POW")
 _INT32 = np.iinfo(np.int32)
 
 
@@ -61,7 +63,8 @@ def _graphs(job: Job) -> Iterator[Subgraph]:
 
 def _is_free(op: Operator) -> bool:
     is_small = all(0 < math.prod(x.initial_shape) <= _FEW_NUMBERS and x.is_static for x in op.inputs + op.outputs if x)
-    return op.name in _AS_QUICK or (is_small and op.name in SUBSTITUTES and not any(map(is_quantized, op.inputs)))
+    is_exact = op.name in SUBSTITUTES and op.name not in _APPROXIMATED
+    return op.name in _AS_QUICK or (is_small and is_exact and not any(map(is_quantized, op.inputs)))
 
 
 def _substituted(platform: Platform, wish: Release, b: Builder, op: Operator) -> list[Tensor] | None:
