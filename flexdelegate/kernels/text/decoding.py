@@ -111,7 +111,7 @@ def _best_sources(scores: Array, is_forest: bool) -> Array:
     while (node := len(chosen)) < len(arcs):
         if arcs[node].max() == -np.inf:
             raise InvalidArgumentError("the graph has no spanning tree")
-        chosen.append(size - arcs[node][::-1].argmax())
+        chosen.append(size - int(arcs[node][::-1].argmax()))
         cycle = [node]
         while 0 <= (source := outermost[chosen[cycle[-1]]]) < node:
             cycle.append(source)

@@ -76,7 +76,7 @@ def _by_table(b: Builder, x: Tensor, axis: int, table: interpolation.Taps, backw
         targets, sources, count = sources, targets, table.size
     order, lengths = targets.argsort(kind="stable"), np.bincount(targets, minlength=count)
     # An output with few taps repeats its last, sharing out the weight. One with none reads a blank line.
-    taps, last = np.arange(max(lengths.max(), 1))[:, None], lengths - 1
+    taps, last = np.arange(int(lengths.max(initial=1)))[:, None], lengths - 1
     picks = np.where(lengths > 0, lengths.cumsum() - lengths + np.minimum(taps, last), len(order))
     indices = np.append(sources[order], b.shape(x)[axis])[picks]
     weights = np.append(table.weights[table.used][order], 0)[picks] / np.where(taps < last, 1, len(taps) - last)
