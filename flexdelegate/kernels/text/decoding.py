@@ -113,7 +113,7 @@ def _best_sources(scores: Array, is_forest: bool) -> Array:
             raise InvalidArgumentError("the graph has no spanning tree")
         chosen.append(size - int(arcs[node][::-1].argmax()))
         cycle = [node]
-        while 0 <= (source := outermost[chosen[cycle[-1]]]) < node:
+        while 0 <= (source := int(outermost[chosen[cycle[-1]]])) < node:
             cycle.append(source)
         if source == node:
             inside = np.isin(outermost, cycle)
