@@ -154,11 +154,14 @@ run(x=x)
 lost = []
 sys.unraisablehook = lost.append
 signal.signal(signal.SIGALRM, signal.default_int_handler)
+# In a function, since Python 3.14 leaves the jump back of such a loop outside the `try` around it.
+def until_interrupted():
+    while not lost:
+        assert run(x=x)["y"][-1, 0] == 100
 for attempt in range(200):
     try:
         signal.setitimer(signal.ITIMER_REAL, 0.0002 + attempt * 1e-5)
-        while not lost:
-            assert run(x=x)["y"][-1, 0] == 100
+        until_interrupted()
     except KeyboardInterrupt:
         pass
 print(len(lost), run(x=x)["y"][-1, 0])
