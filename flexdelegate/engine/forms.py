@@ -87,12 +87,16 @@ class Form:
             self._shapes.pop(subgraph, None)
             self._allocated.discard(subgraph)
             for index, shape in zip(inputs, shapes):
-                self.stock.resize(index, shape, subgraph, self.stock.contexts if shape else self.stock.find_contexts())
+                self._resize_tensor(index, shape, subgraph)
             self._shapes[subgraph] = shapes
 
     def resize_state(self, index: int, shape: tuple[int, ...]) -> None:
         self._allocated.discard(0)
-        self.stock.resize(index, shape, 0, self.stock.contexts if shape else self.stock.find_contexts())
+        self._resize_tensor(index, shape, 0)
+
+    def _resize_tensor(self, index: int, shape: tuple[int, ...], subgraph: int) -> None:
+        """Only making a scalar needs the contexts."""
+        self.stock.resize(index, shape, subgraph, () if shape else self.stock.find_contexts())
 
     def allocate(self, subgraph: int, inputs: list[int], shapes: Shapes, as_primary: bool) -> None:
         self.resize(subgraph, inputs, shapes)

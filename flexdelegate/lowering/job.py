@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from flexdelegate import limits
@@ -37,3 +37,12 @@ class Job:
         if target.unrolls:
             budget += _STEPS_PER_UNROLLED_OP * limits.MAX_UNROLLED_OPS
         return Facts(target, budget, self.peepholes)
+
+
+def with_callees(roots: Iterable[Subgraph]) -> list[Subgraph]:
+    """Until the result is assembled, no model lists the new graphs."""
+    graphs = list(roots)
+    for graph in graphs:
+        callees = dict.fromkeys(callee for op in graph.ops for callee in op.callees())
+        graphs += [callee for callee in callees if callee not in graphs]
+    return graphs

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from flexdelegate import bugs
 from flexdelegate.errors import Error, ModelError
-from flexdelegate.lowering.job import InputShapes, Job
+from flexdelegate.lowering.job import InputShapes, Job, with_callees
 from flexdelegate.lowering.peepholes import groups
 from flexdelegate.lowering.target import Declined, Fault, Target
 from subgraphs import Model, Operator, Subgraph
@@ -136,9 +136,7 @@ def op_counts(model: Model) -> dict[str, int]:
 
 
 def _counts(job: Job) -> Counter[str]:
-    graphs = list(job.result.subgraphs or job.roots.values() or job.model.subgraphs)
-    for graph in graphs:
-        graphs += {callee for op in graph.ops for callee in op.callees()}.difference(graphs)
+    graphs = with_callees(job.result.subgraphs or job.roots.values() or job.model.subgraphs)
     return Counter(op_counts(Model(graphs)))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -11,13 +11,13 @@ import numpy as np
 
 from flexdelegate.lowering.build.builder import Builder
 from flexdelegate.lowering.build.values import is_quantized
-from flexdelegate.lowering.job import Job
+from flexdelegate.lowering.job import Job, with_callees
 from flexdelegate.lowering.loops.optimizer import Replayer
 from flexdelegate.lowering.peepholes import identities
 from flexdelegate.lowering.platforms import arithmetic, generic, movement, versions
 from flexdelegate.lowering.platforms.gaps import gap
 from flexdelegate.lowering.target import Declined, Platform, Release
-from subgraphs import Operator, Subgraph, Tensor, schema
+from subgraphs import Operator, Tensor, schema
 
 Substitute = Callable[[Builder, Operator], "Tensor | list[Tensor] | None"]
 
@@ -36,7 +36,7 @@ _INT32 = np.iinfo(np.int32)
 def port(job: Job) -> None:
     platform = job.target.platform
     assert platform
-    ops = [op for graph in _graphs(job) for op in graph.ops]
+    ops = [op for graph in with_callees(job.roots.values()) for op in graph.ops]
     # There is no gain in going below what the original needs, or what an op with no free substitute does.
     wish = max(
         [versions.oldest_runtime(job.model.subgraphs), *(versions.needs(op)[1] for op in ops if not _is_free(op))]
@@ -52,13 +52,6 @@ def port(job: Job) -> None:
         facts.peepholes.setdefault(name, []).append(function)
     replayer = Replayer(facts, job.reasons)
     job.roots = {old: replayer.root(draft) for old, draft in job.roots.items()}
-
-
-def _graphs(job: Job) -> Iterator[Subgraph]:
-    graphs = list(job.roots.values())
-    for graph in graphs:
-        graphs += [callee for op in graph.ops for callee in op.callees() if callee not in graphs]
-        yield graph
 
 
 def _is_free(op: Operator) -> bool:
@@ -83,7 +76,7 @@ def _substituted(platform: Platform, wish: Release, b: Builder, op: Operator) ->
 
 def _narrow_int64(job: Job) -> None:
     """Micro computes nothing in int64. The extremes stand for "no limit", and any other large constant is refused."""
-    for graph in _graphs(job):
+    for graph in with_callees(job.roots.values()):
         for x in graph.tensors():
             if x.dtype == "int64" and not x.is_quantized:
                 if x.data is not None:
